@@ -1,0 +1,1 @@
+"""Coordinates, regions, axes, units and placement. No voxels."""
