@@ -1,0 +1,118 @@
+"""Compression, named by numcodecs-style dicts whatever the format."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import imagecodecs
+import numcodecs
+
+from napari_volio.errors import FormatError, OptionError
+
+Codec = dict[str, Any]
+
+GZIP: Codec = {"id": "gzip", "level": 5}
+BLOSC_ZSTD: Codec = {"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 1}
+NAMED: dict[str, Codec | None] = {
+    "blosc-zstd": BLOSC_ZSTD,
+    "blosc-lz4": {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1},
+    "zstd": {"id": "zstd", "level": 3},
+    "gzip": GZIP,
+    "none": None,
+}
+# numcodecs also has codecs that unpickle, so a file may name only these.
+_NUMERIC = [
+    "adler32",
+    "astype",
+    "bitround",
+    "blosc",
+    "bz2",
+    "crc32",
+    "crc32c",
+    "delta",
+    "fixedscaleoffset",
+    "fletcher32",
+    "gzip",
+    "jenkins_lookup3",
+    "lz4",
+    "lzma",
+    "packbits",
+    "pcodec",
+    "quantize",
+    "shuffle",
+    "tifffile",
+    "zfpy",
+    "zlib",
+    "zstd",
+]
+# These release the GIL and stop at the expected size. gzip and zlib go through libdeflate.
+_BOUNDED: dict[str, Callable[..., Any]] = {
+    "gzip": imagecodecs.gzip_decode,
+    "zlib": imagecodecs.deflate_decode,
+    "zstd": imagecodecs.zstd_decode,
+    "bz2": imagecodecs.bz2_decode,
+    "xz": imagecodecs.lzma_decode,
+}
+
+
+def parse_compressor(compressor: Any, default: Codec) -> Codec | None:
+    """From what a caller may give: "default", a name, None, a dict or a numcodecs codec."""
+    if isinstance(compressor, str):
+        if compressor not in ("default", *NAMED):
+            raise OptionError(f"unknown codec {compressor!r}; use one of {', '.join(NAMED)}")
+        return NAMED.get(compressor, default)
+    if compressor is None:
+        return None
+    try:
+        config = compressor if isinstance(compressor, Mapping) else compressor.get_config()
+        codec = load_codec(config, "the compressor")
+        codec.encode(bytes(8))
+    except Exception as error:
+        raise OptionError(f"cannot compress with {compressor!r}: {error}") from error
+    return dict(codec.get_config())
+
+
+def refuse_unsafe(name: str, label: str) -> None:
+    image_codec = name.startswith("imagecodecs_") and name != "imagecodecs_numpy"
+    if not (name in _NUMERIC or image_codec):
+        raise FormatError(f"{label} uses the codec {name!r}, which is not one for numbers")
+
+
+def load_codec(config: Mapping[str, Any], label: str) -> Any:
+    name = config["id"]
+    refuse_unsafe(name, label)
+    if name.startswith("imagecodecs_"):
+        from imagecodecs.numcodecs import register_codecs
+
+        register_codecs(verbose=False)
+    elif name == "tifffile":
+        from tifffile.numcodecs import register_codec
+
+        register_codec()
+    return numcodecs.get_codec(dict(config))
+
+
+def decompress(codec: Codec | None, data: Any, nbytes: int | None, label: str) -> Any:
+    """`nbytes` is the size to expect, if known. The caller checks the size that it gets."""
+    if codec is None:
+        return data
+    if codec["id"] == "blosc":
+        # Blosc trusts its header, and would read past the end of a truncated chunk.
+        plain, _, packed = (int.from_bytes(data[at : at + 4], "little") for at in (4, 8, 12))
+        if not 16 <= packed <= len(data) or plain != (nbytes or plain):
+            raise ValueError("its Blosc frame is truncated or of the wrong size")
+        return imagecodecs.blosc_decode(data[:packed], numthreads=1)
+    if codec["id"] in _BOUNDED and nbytes:
+        return _BOUNDED[codec["id"]](data, out=nbytes + 1)
+    if codec["id"] in ("gzip", "zlib", "bz2", "xz"):  # for decoding, their settings do not matter
+        codec = {"id": "lzma" if codec["id"] == "xz" else codec["id"]}
+    return load_codec(codec, label).decode(data)
+
+
+def compress(codec: Codec | None, values: Any, label: str) -> Any:
+    if codec is None:
+        return values
+    if codec["id"] in ("gzip", "zlib"):
+        level = codec.get("level", 5)
+        encode = imagecodecs.gzip_encode if codec["id"] == "gzip" else imagecodecs.deflate_encode
+        return encode(memoryview(values).cast("B"), level=level if level >= 0 else 6)
+    return load_codec({"id": "lzma"} if codec["id"] == "xz" else codec, label).encode(values)

@@ -1,0 +1,102 @@
+"""KLB, the Keller lab's block format: a 319-byte header, a table of block ends, the blocks."""
+
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from napari_volio import limits
+from napari_volio.arrays.boxes import Box, Index, ceil_divide, cell_box, clip, shape_of
+from napari_volio.arrays.chunked import Chunked, checked_shape
+from napari_volio.arrays.source import Voxels
+from napari_volio.arrays.tree import Node
+from napari_volio.arrays.views import with_axes
+from napari_volio.errors import ConflictError, CorruptDataError, LimitError, MetadataError
+from napari_volio.formats.codecs import decompress
+
+FORMAT = "KLB"
+
+_HEADER = struct.Struct("<B5I5fBB256s5I")
+_AXES = ("t", "c", "z", "y", "x")
+_DTYPES = ("u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f4", "f8")
+_CODECS = (None, {"id": "bz2"}, {"id": "zlib"})
+_SAMPLED_BLOCKS = 2**16
+
+
+def recognises(path: Path, head: bytes) -> bool:
+    """There is no magic number, so without the suffix the whole header must make sense."""
+    if path.suffix.lower() == ".klb":
+        return True
+    try:
+        return head[:1] == b"\2" and bool(KlbBlocks(path))
+    except (CorruptDataError, LimitError, MetadataError):
+        return False
+
+
+def open_file(path: Path) -> Node:
+    blocks = KlbBlocks(path)
+    sizes = dict(zip(_AXES, blocks.shape, strict=True))
+    axes = [axis for axis in _AXES if sizes[axis] > 1 or axis in "yx"]
+    if "t" in axes and "z" not in axes:
+        axes.insert(-2, "z")
+    attrs = {"klb_pixel_size": dict(zip(_AXES, blocks.pixel_size, strict=True))}
+    node = Node(str(path), attrs=attrs, open_source=partial(with_axes, blocks, _AXES, axes))
+    node.format, node.axes = FORMAT, tuple(axes)
+    return node
+
+
+class KlbBlocks(Chunked):
+    def __init__(self, path: Path):
+        self.path = path
+        with path.open("rb") as file:
+            self.header = file.read(_HEADER.size)
+            if len(self.header) < _HEADER.size:
+                raise CorruptDataError(f"{path} is truncated: it ends within the KLB header")
+            fields = _HEADER.unpack(self.header)
+            if fields[11] >= len(_DTYPES) or fields[12] >= len(_CODECS):
+                raise MetadataError(f"{path}: unknown KLB type {fields[11]} or codec {fields[12]}")
+            shape = checked_shape(fields[5:0:-1], "the size", str(path), minimum=1)
+            block = checked_shape(fields[:13:-1], "the block size", str(path), minimum=1)
+            super().__init__(str(path), shape, _DTYPES[fields[11]], clip(block, shape))
+            self.pixel_size = [float(str(np.float32(size))) for size in fields[10:5:-1]]
+            self.codec = _CODECS[fields[12]]
+            self.grid = ceil_divide(self.shape, self.chunks)
+            self.count = math.prod(self.grid)
+            if self.count > limits.KLB_BLOCKS:
+                raise LimitError(f"{path} claims {self.count} blocks; the limit is 2^27")
+            self.data_start = _HEADER.size + 8 * self.count
+            self.size = path.stat().st_size
+            if self.size < self.data_start or self.size < self._extent(file, self.count - 1)[1]:
+                raise CorruptDataError(f"{path} is truncated: its KLB blocks end past the file")
+        self.why_read_only = f"{path} is a KLB file, which cannot be written"
+
+    def _extent(self, file: BinaryIO, number: int) -> tuple[int, int]:
+        file.seek(_HEADER.size + 8 * (number - 1))
+        start, end = struct.unpack("<QQ", file.read(16))
+        return self.data_start + (start if number else 0), self.data_start + end
+
+    def load(self, indices: Sequence[Index]) -> Iterator[Voxels]:
+        with self.path.open("rb") as file:
+            if file.read(_HEADER.size) != self.header:
+                raise ConflictError(f"{self.path} has changed since it was opened; open it again")
+            for index in indices:
+                start, end = self._extent(file, int(np.ravel_multi_index(index, self.grid)))
+                if not start < end <= start + 2 * self.chunk_bytes + 1024:
+                    raise ValueError("the block table is out of order")
+                file.seek(start)
+                shape = shape_of(cell_box(index, self.chunks, self.shape))
+                nbytes = math.prod(shape) * self.dtype.itemsize
+                plain = decompress(self.codec, file.read(end - start), nbytes, self.label)
+                yield np.frombuffer(plain, self.dtype.newbyteorder("<")).reshape(shape)
+
+    def occupied(self) -> Iterator[Box]:
+        count = min(self.count, _SAMPLED_BLOCKS)
+        sizes = np.diff(np.fromfile(self.path, "<i8", count, offset=_HEADER.size), prepend=0)
+        return self.largest_first(
+            (tuple(map(int, np.unravel_index(number, self.grid))), int(sizes[number]))
+            for number in np.argsort(sizes)[-256:]
+        )
