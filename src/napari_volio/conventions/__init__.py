@@ -1,0 +1,1 @@
+"""Attributes to placement, levels and channels, and back. One module a convention."""

@@ -1,0 +1,136 @@
+"""BigDataViewer in HDF5 or N5: one volume a setup, with its time points stacked."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from napari_volio.arrays.multiscale import Multiscale
+from napari_volio.arrays.source import Source
+from napari_volio.arrays.tree import Node
+from napari_volio.arrays.views import Reinterpreted
+from napari_volio.conventions.bdv_xml import SpimData
+from napari_volio.conventions.pyramid import Level, build
+from napari_volio.conventions.stacking import stacked
+from napari_volio.conventions.statement import Contents, Statement
+from napari_volio.geometry.axes import SPATIAL
+from napari_volio.geometry.placement import as_matrix
+
+_SETUP = re.compile(r"s(?:etup)?(\d+)")
+_VIEWS = (
+    re.compile(r"t(?P<time>\d{5,})/s(?P<setup>\d\d+)"),
+    re.compile(r"setup(?P<setup>\d+)/timepoint(?P<time>\d+)"),
+)
+
+
+def contents(node: Node) -> Contents | None:
+    view = next(filter(None, (pattern.fullmatch(node.path) for pattern in _VIEWS)), None)
+    setup = _SETUP.fullmatch(node.path)
+    if node.is_array or not (view or setup or not node.path):
+        return None
+    dataset = _Dataset(node.root)
+    setups = dataset.setups()
+    if view and int(view["setup"]) in setups:
+        return Contents(
+            {node.path: partial(dataset.volume, int(view["setup"]), [int(view["time"])])}
+        )
+    chosen = [id_ for id_ in setups if not node.path or (setup and id_ == int(setup[1]))]
+    if not chosen:
+        return None
+    return Contents({path: make for id_ in chosen for path, make in dataset.volumes(id_).items()})
+
+
+def _as_stated(signed: bool, node: Node) -> Source:
+    """Without a `dataType`, HDF5 holds uint16 as int16."""
+    return node.source if signed or node.source.dtype != "i2" else Reinterpreted(node.source, "u2")
+
+
+class _Dataset:
+    def __init__(self, root: Node):
+        self.root, self.is_hdf5 = root, root.format == "HDF5"
+        document = root.attrs.get("SpimData")
+        self.xml = None if document is None else SpimData(document)
+
+    def _setup_path(self, setup: int) -> str:
+        return f"s{setup:02d}" if self.is_hdf5 else f"setup{setup}"
+
+    def _view_path(self, setup: int, time: int) -> str:
+        return f"t{time:05d}/s{setup:02d}" if self.is_hdf5 else f"setup{setup}/timepoint{time}"
+
+    def setups(self) -> list[int]:
+        if self.xml:
+            return list(self.xml.setups)
+        matches = filter(None, map(_SETUP.fullmatch, self.root.names()))
+        ids = sorted(
+            int(match[1]) for match in matches if match[0] == self._setup_path(int(match[1]))
+        )
+        return ids if ids and self._factors(ids[0]) else []
+
+    def _factors(self, setup: int) -> Any:
+        """One x, y, z row a level."""
+        group = self.root.get(self._setup_path(setup))
+        if group and self.is_hdf5:
+            table = group.get("resolutions")
+            return table.source[:64, :3].tolist() if table else None
+        return group.attrs.get("downsamplingFactors") if group else None
+
+    def _times(self, setup: int) -> list[int]:
+        group = self.root if self.is_hdf5 else self.root.require(self._setup_path(setup))
+        matches = (re.fullmatch(r"t(?:imepoint)?(\d+)", name) for name in group.names())
+        stored = sorted(int(match[1]) for match in matches if match)
+        return [time for time in stored if not self.xml or self.xml.has_time(time)]
+
+    def _has_view(self, setup: int, time: int) -> bool:
+        if self.xml:
+            return (setup, time) not in self.xml.missing
+        return self.root.get(self._view_path(setup, time)) is not None
+
+    def volumes(self, setup: int) -> dict[str, Callable[[], Multiscale]]:
+        """A layer has one transform, so time points that are registered apart stay apart."""
+        times = self._times(setup)
+        present = [time for time in times if self._has_view(setup, time)]
+        if not present:
+            return {}
+        if self.xml and not self.xml.is_steady(setup, present):
+            return {self._view_path(setup, t): partial(self.volume, setup, [t]) for t in present}
+        return {self._setup_path(setup): partial(self.volume, setup, times)}
+
+    def volume(self, setup: int, times: Sequence[int]) -> Multiscale:
+        rows = self._factors(setup) or [[1, 1, 1]]
+        return build(partial(self._level, setup, times, *item) for item in enumerate(rows))
+
+    def _level(self, setup: int, times: Sequence[int], level: int, factors: list[float]) -> Level:
+        inner = f"{level}/cells" if self.is_hdf5 else f"s{level}"
+        present = [(at, time) for at, time in enumerate(times) if self._has_view(setup, time)]
+        paths = {(at,): f"{self._view_path(setup, time)}/{inner}" for at, time in present}
+        stated_type = self.root.require(self._setup_path(setup)).attrs.get("dataType")
+        view = partial(_as_stated, stated_type == "int16" or not self.is_hdf5)
+        node = stacked(self.root, (len(times),), paths, view)  # type: ignore[arg-type]
+        axes = ("t", *SPATIAL) if len(times) > 1 else SPATIAL
+        statement = Statement("BigDataViewer", axes, SPATIAL, factors=factors[::-1])
+        if self.xml:
+            node.attrs, node.x_first = {}, False
+            statement = self._registered(statement, setup, present[0][1], self.xml)
+        return Level(node, statement)
+
+    @staticmethod
+    def _registered(statement: Statement, setup: int, time: int, xml: SpimData) -> Statement:
+        matrix = xml.registration(setup, time)
+        size = np.linalg.norm(matrix[:3, :3], axis=0)
+        centre, affine = matrix[:3, 3], None
+        if not np.array_equal(matrix[:3, :3], np.diag(size)):
+            centre, affine = np.zeros(3), np.eye(len(statement.axes or ()) + 1)
+            affine[-4:, -4:] = matrix / [*size, 1]
+        return replace(
+            statement,
+            voxel_size=size.tolist(),
+            centre=centre.tolist(),
+            units=xml.setups[setup].findtext("voxelSize/unit"),
+            affine=None if affine is None else as_matrix(affine),
+            traits={"name": xml.name(setup)},
+        )

@@ -1,0 +1,102 @@
+"""Pyramids that need no OME metadata: `s0..sN`, COSEM's list, Paintera's `data`, TIFF's levels."""
+
+import itertools
+from functools import partial
+
+from napari_volio.arrays.multiscale import Multiscale
+from napari_volio.arrays.tree import Node
+from napari_volio.arrays.views import with_axes
+from napari_volio.conventions import cosem, record
+from napari_volio.conventions.pyramid import Level, build
+from napari_volio.conventions.statement import LEVEL_NAME, Contents
+from napari_volio.errors import RemoteError, VolioError
+from napari_volio.geometry.axes import parse_axis
+
+_MOST_LEVELS = 40
+
+
+def siblings(group: Node) -> Contents | None:
+    names = _level_names(group)
+    if not names:
+        return None
+    levels = [partial(_level, group, name) for name in names]
+    beyond = [name for name in group.names() if name not in names]
+    return Contents({group.path: partial(build, levels)}, beyond)
+
+
+def _level(group: Node, path: str, transform: dict[str, object] | None = None) -> Level:
+    node = group.require(path)
+    return Level(node, cosem.parse(transform, node) if transform else None)
+
+
+def _level_names(group: Node) -> list[str]:
+    """Arrays called s0, s1, ... are levels only if each is clearly smaller than the last."""
+    names = sorted(filter(LEVEL_NAME.fullmatch, group.names()), key=lambda name: int(name[1:]))
+    if not group.names() and not group.is_array:  # a server that cannot list
+        guesses = (f"s{index}" for index in range(_MOST_LEVELS))
+        names = list(itertools.takewhile(lambda name: _is_array(group.get(name)), guesses))
+    if len(names) > _MOST_LEVELS or (len(names) == 1 and names != ["s0"]):
+        return []
+    shapes = []
+    for name in names:
+        try:
+            shapes.append(group.require(name).source.shape)
+        except RemoteError:
+            raise
+        except VolioError:
+            break
+    return names if shapes and all(map(_shrinks, shapes, shapes[1:])) else []
+
+
+def _is_array(node: Node | None) -> bool:
+    return node is not None and node.is_array
+
+
+def _shrinks(finer: tuple[int, ...], coarser: tuple[int, ...]) -> bool:
+    if len(finer) != len(coarser):
+        return False
+    pairs = list(zip(finer, coarser, strict=True))
+    return all(a >= b for a, b in pairs) and any(a >= 1.5 * b for a, b in pairs)
+
+
+def listed(group: Node) -> Contents | None:
+    """COSEM uses OME-Zarr's key, with a `transform` for each level."""
+    multiscales = group.attrs.get("multiscales")
+    if not multiscales or "transform" not in multiscales[0]["datasets"][0]:
+        return None
+    entries = multiscales[0]["datasets"]
+    levels = [partial(_level, group, entry["path"], entry.get("transform")) for entry in entries]
+    return Contents({group.path: partial(build, levels)})
+
+
+def in_paintera(group: Node) -> Contents | None:
+    if "painteraData" not in group.attrs or group.is_array:
+        return None
+    data = group.require("data")
+    levels = [partial(_level, data, name) for name in _level_names(data)] or [Level(data)]
+    return Contents({group.path: partial(build, levels)})
+
+
+def in_tiff(node: Node) -> Contents | None:
+    if "tiff" not in node.attrs or not node.is_array:
+        return None
+    return Contents({node.path: partial(_tiff_levels, node)})
+
+
+def _tiff_levels(node: Node) -> Multiscale:
+    nodes = [node, *node.attrs.get("levels", ())]
+    recorded = record.stored(node)
+    if recorded and node.format == "TIFF":
+        nodes = [_with_recorded_axes(level, recorded["axes"]) for level in nodes]
+    return build(map(Level, nodes))
+
+
+def _with_recorded_axes(node: Node, axes: list[str]) -> Node:
+    """tifffile drops axes of length 1, and with them the z of an exported plane."""
+    present = [parse_axis(name) for name in node.axes or ()]
+    if not set(present) <= set(axes):
+        return node
+    restored = Node(node.container, node.parent, node.name, node.attrs)
+    restored.open_source = partial(with_axes, node.source, present, axes)
+    restored.locations = node.locations
+    return restored

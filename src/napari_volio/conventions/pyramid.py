@@ -1,0 +1,92 @@
+"""Turning array nodes into the placed levels of a volume."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from napari_volio.arrays.array import Array
+from napari_volio.arrays.multiscale import Multiscale
+from napari_volio.arrays.traits import Origin, Traits
+from napari_volio.arrays.tree import Node
+from napari_volio.arrays.views import rearranged
+from napari_volio.conventions.alignment import aligned, name_axes, placed_axes
+from napari_volio.conventions.placing import guess_factors, merge, place, place_level, report
+from napari_volio.conventions.statement import Statement
+from napari_volio.conventions.statement_table import statements_of
+from napari_volio.errors import MetadataError, RemoteError, VolioError, warn
+from napari_volio.geometry.axes import is_channel, standard_order
+from napari_volio.geometry.coordinate import Coordinate
+
+
+class Level(NamedTuple):
+    node: Node
+    stated: Statement | None = None  # by the group that lists it
+
+
+def build(levels: Iterable[Level | Callable[[], Level]]) -> Multiscale:
+    """A broken coarser level ends the pyramid, with a warning."""
+    builder = None
+    for entry in levels:
+        try:
+            level = entry() if callable(entry) else entry
+            if builder is None:
+                builder = _Builder(level)
+            else:
+                builder.add(level)
+        except VolioError as error:
+            if builder is None or isinstance(error, RemoteError):
+                raise
+            warn(f"{error}; leaving out this level and those below it")
+            break
+    return Multiscale(builder.arrays if builder else ())
+
+
+def alone(node: Node, stated: Statement | None = None) -> Multiscale:
+    return build([Level(node, stated)])
+
+
+class _Builder:
+    def __init__(self, level: Level):
+        node = level.node
+        statements = statements_of(node, level.stated)
+        self.axes = name_axes(statements, node.source.ndim, node.label)
+        self.order = standard_order(self.axes)
+        self.channels = [self.axes[at][:-1] for at in self.order if is_channel(self.axes[at])]
+        self.stated, ignored = merge(self._aligned(statements, node), self._extent(node))
+        report(self.stated, ignored, node.label)
+        traits = {key: value for item in statements[::-1] for key, value in item.traits.items()}
+        self.traits = Traits(**traits)
+        source = rearranged(node.source, self.order)
+        if self.traits.rgb and source.shape[len(self.channels) - 1] not in (3, 4):
+            self.traits = replace(self.traits, rgb=False)
+        placement = place(self.stated, placed_axes(self.axes))
+        self.arrays = [Array.placed(source, placement, self.channels, self.traits, _origin(node))]
+
+    def _aligned(self, statements: Sequence[Statement], node: Node) -> list[Statement]:
+        return [aligned(statement, self.axes, node.label) for statement in statements]
+
+    def _extent(self, node: Node) -> tuple[int, ...]:
+        return tuple(node.source.shape[at] for at in self.order[len(self.channels) :])
+
+    def add(self, level: Level) -> None:
+        node, first, last = level.node, self.arrays[0], self.arrays[-1]
+        if node.source.ndim != len(self.axes):
+            raise MetadataError(f"{node.label} has other axes than the level above")
+        source, count = rearranged(node.source, self.order), len(self.channels)
+        if source.shape[:count] != first.shape[:count]:
+            raise MetadataError(f"{node.label} has other channels than the level above")
+        stated, _ = merge(
+            self._aligned(statements_of(node, level.stated), node), self._extent(node)
+        )
+        step = guess_factors(last.shape[count:], source.shape[count:])
+        factors = Coordinate(last.voxel_size / first.voxel_size) * step
+        placement = place_level(stated, self.stated, first.placement, factors)
+        self.arrays.append(
+            Array.placed(source, placement, self.channels, self.traits, _origin(node))
+        )
+
+
+def _origin(node: Node) -> Origin:
+    return Origin(node.container, node.path, 0, node.locations)

@@ -1,0 +1,89 @@
+"""Our own record, which states both corner and centre. docs/stored.md describes it."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from napari_volio.arrays.traits import Channel, Traits
+from napari_volio.arrays.tree import Node
+from napari_volio.conventions.statement import Statement, c_order, document
+from napari_volio.geometry.coordinate import Coordinate
+from napari_volio.geometry.placement import Placement, as_matrix
+
+KEY = "volio"
+VERSION = 1
+
+
+def write(axes: tuple[str, ...], placement: Placement, traits: Traits) -> dict[str, Any]:
+    """`axes` are in stored order."""
+    optional = {
+        "affine": placement.affine,
+        "labels": traits.is_labels,
+        "rgb": traits.rgb or None,
+        "channels": [asdict(channel) for channel in traits.channels] or None,
+        "label_colors": {str(id_): rgba for id_, rgba in traits.label_colors.items()} or None,
+        "source": dict(traits.provenance) or None,
+    }
+    return {
+        "version": VERSION,
+        "axes": axes,
+        "placed_axes": placement.axes,
+        "voxel_size": placement.voxel_size,
+        "offset": placement.offset,
+        "translation": placement.translation,
+        "units": placement.units,
+        **{key: value for key, value in optional.items() if value is not None},
+    }
+
+
+def stored(node: Node) -> Any:
+    if "ome_xml" not in node.attrs:
+        return document(node.attrs.get(KEY))
+    description = node.attrs["ome_xml"].findtext("Description") or ""
+    return json.loads(description)[KEY] if description.startswith(f'{{"{KEY}"') else None
+
+
+def read(node: Node) -> Statement | None:
+    record = stored(node)
+    if record is None:
+        return None
+    if record["version"] > VERSION:
+        raise ValueError("it is from a newer napari-volio")
+    size, corner = Coordinate(record["voxel_size"]), Coordinate(record["offset"])
+    centre = Coordinate(record["translation"])
+    new_size = _edited(node, ("resolution", "voxel_size"), size)
+    new_corner = _edited(node, ("offset",), corner)
+    if (new_size, new_corner) != (size, corner):
+        centre = new_corner + (centre - corner) / size * new_size
+    affine = as_matrix(record["affine"]) if record.get("affine") else None
+    if affine and {len(affine), *map(len, affine)} != {len(size) + 1}:
+        raise ValueError("the affine does not fit the axes")
+    return Statement(
+        "napari-volio",
+        axes=[str(axis) for axis in record["axes"]],
+        over=[str(axis) for axis in record["placed_axes"]],
+        voxel_size=new_size,
+        corner=new_corner,
+        centre=centre,
+        units=record["units"],
+        affine=affine,
+        traits=_traits(record),
+    )
+
+
+def _edited(node: Node, keys: tuple[str, ...], recorded: Coordinate) -> Coordinate:
+    """daisy scripts move a dataset by setting its attributes, which then outdate the record."""
+    stated = (Coordinate(c_order(node.attrs[k], node.x_first)) for k in keys if k in node.attrs)
+    return next((values for values in stated if not values.is_close(recorded)), recorded)
+
+
+def _traits(record: dict[str, Any]) -> dict[str, Any]:
+    colors = record.get("label_colors", {})
+    traits = {
+        "rgb": bool(record.get("rgb")),
+        "channels": tuple(Channel.parse(**channel) for channel in record.get("channels", ())),
+        "label_colors": {int(id_): tuple(map(int, rgba)) for id_, rgba in colors.items()},
+        "provenance": dict(record.get("source", {})),
+    }
+    said = {"is_labels": bool(record["labels"])} if "labels" in record else {}
+    return {key: value for key, value in traits.items() if value} | said

@@ -1,0 +1,1 @@
+"""Opening, finding and creating datasets: where formats meet conventions."""

@@ -1,0 +1,102 @@
+"""From what a user names to a container's tree and a path in it."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from napari_volio.arrays.tree import Node, parsing
+from napari_volio.errors import FormatError, MetadataError, PathNotFoundError
+from napari_volio.formats import sequence, spimdata
+from napari_volio.formats.store_tree import open_url
+from napari_volio.formats.stores.base import join, read_json
+from napari_volio.formats.stores.folder import METADATA_FILES
+from napari_volio.formats.table import FORMATS, format_of, is_container_spec
+from napari_volio.geometry.roi import Roi
+from napari_volio.urls import is_url
+
+PathLike = str | os.PathLike[str]
+Filename = PathLike | Sequence[PathLike]
+
+
+@dataclass(frozen=True)
+class Location:
+    """`filename` names `root` again. `crop` is what a container spec cuts out."""
+
+    filename: str
+    root: Node
+    path: str = ""
+    crop: Roi | None = None
+
+    def inside(self, ds_name: object) -> Location:
+        parts = ("" if ds_name is None else str(ds_name)).split("/")
+        return replace(self, path=join(self.path, *(part for part in parts if part != ".")))
+
+
+def absolute(path: PathLike) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def locate(filename: Filename) -> Location:
+    if not isinstance(filename, str | os.PathLike):
+        return locate(filename[0]) if len(filename) == 1 else _files(list(map(absolute, filename)))
+    if is_url(os.fspath(filename)):
+        root, inner = open_url(os.fspath(filename))
+        return Location(root.container, root, inner)
+    path = absolute(filename)
+    if path.name in (*METADATA_FILES, ".zmetadata") and path.is_file():
+        path = path.parent
+    if os.path.exists(path):
+        return _existing(path)
+    if glob.has_magic(str(path)) and (matches := glob.glob(_pattern(path))):
+        return (
+            _existing(Path(matches[0]))
+            if len(matches) == 1
+            else _files([*map(Path, matches)], path)
+        )
+    holder = next(parent for parent in path.parents if os.path.exists(parent) or not parent.name)
+    holds_datasets = holder.is_file() or FORMATS[0].recognises(holder, b"")
+    if not holds_datasets or path.relative_to(holder).parts[0].lower().endswith((".zarr", ".n5")):
+        raise PathNotFoundError(f"{path} does not exist")
+    return _existing(holder).inside(path.relative_to(holder).as_posix())
+
+
+def _pattern(path: Path) -> str:
+    """Brackets in the names of existing folders are no wildcards."""
+    folder = next(parent for parent in path.parents if os.path.isdir(parent) or not parent.name)
+    return os.path.join(glob.escape(str(folder)), path.relative_to(folder))
+
+
+def _files(files: list[Path], pattern: Path | None = None) -> Location:
+    for path in files:
+        if not path.is_file():
+            raise PathNotFoundError(f"{path} is not a file")
+    name = str(pattern or os.path.commonpath(files))
+    return Location(name, sequence.open_files(files, name))
+
+
+def _existing(path: Path) -> Location:
+    if is_container_spec(path):
+        return _container_spec(path)
+    format_ = format_of(path)
+    if format_ is None:
+        names = ", ".join(item.name for item in FORMATS)
+        empty = path.is_file() and not path.stat().st_size
+        raise FormatError(f"{path} is empty" if empty else f"{path} is none of: {names}")
+    node = format_.open(path)
+    spimdata.attach_neighbour(node.root)
+    return Location(node.container if path.is_dir() else str(path), node.root, node.path)
+
+
+def _container_spec(path: Path) -> Location:
+    spec = read_json(path)
+    with parsing(str(path), "the container spec"):
+        container = spec["container"]
+        target = container if is_url(container) else path.parent / container
+        crop = Roi(spec["offset"], spec["size"]) if {"offset", "size"} & spec.keys() else None
+    if isinstance(target, Path) and is_container_spec(target):
+        raise MetadataError(f"{path} refers to {target}, another container spec")
+    return replace(locate(target), filename=str(path), crop=crop)
