@@ -16,6 +16,7 @@ from napari_volio.arrays.boxes import (
     overlap,
     relative,
     shape_of,
+    shifted,
     start_of,
     whole,
 )
@@ -92,7 +93,7 @@ class Array:
 
     def _narrow(self, box: Box) -> None:
         self.placement = self.placement.at(self.roi_of(box).begin)
-        self._box = relative(box, [-start for start in start_of(self._box)])
+        self._box = shifted(box, start_of(self._box))
 
     def replace(self, source: Source | None = None, placement: Placement | None = None) -> Array:
         """An Array like this one, with other voxels or at another place."""
@@ -212,7 +213,7 @@ class Array:
         self.source.write(box, value)
 
     def _check_alignment(self, box: Box) -> None:
-        stored = relative(box, [-start for start in start_of(self._box)])
+        stored = shifted(box, start_of(self._box))
         columns = (stored, self.data.shape, self.chunk_shape or ())
         for span, size, chunk in zip(*(column[::-1] for column in columns), strict=False):
             if span.start % chunk or (span.stop % chunk and span.stop != size):

@@ -31,6 +31,10 @@ def relative(box: Box, start: Sequence[int]) -> Box:
     return tuple(slice(s.start - at, s.stop - at) for s, at in zip(box, start, strict=True))
 
 
+def shifted(box: Box, by: Sequence[int]) -> Box:
+    return relative(box, [-amount for amount in by])
+
+
 def overlap(a: Box, b: Box) -> Box | None:
     pairs = zip(a, b, strict=True)
     box = tuple(slice(max(p.start, q.start), min(p.stop, q.stop)) for p, q in pairs)
@@ -122,3 +126,16 @@ def _is_integer(item: Any) -> bool:
     return (
         hasattr(item, "__index__") and not isinstance(item, bool) and not hasattr(item, "__len__")
     )
+
+
+def scattered_boxes(shape: Shape, cell: Shape, count: int) -> list[Box]:
+    """Up to `count` different grid cells, the middle one first and the rest spread evenly."""
+    counts = ceil_divide(shape, cell)
+    steps = [math.sqrt(prime) for prime in (2, 3, 7, 11, 13, 17, 19, 23) * 2]
+    indices = (
+        tuple(
+            int((0.5 + turn * step) % 1 * size) for step, size in zip(steps, counts, strict=False)
+        )
+        for turn in range(4 * count)
+    )
+    return [cell_box(index, cell, shape) for index in list(dict.fromkeys(indices))[:count]]

@@ -47,15 +47,20 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def mark_replaced(location: Path) -> None:
-    """Stop open handles under `location` from mixing their metadata with new chunks."""
+def mark_replaced(location: Path, alike: bool = False) -> None:
+    """Open handles under `location` must not mix their metadata with new chunks.
+
+    If the new data is `alike` in all its metadata, they go on, and show the new voxels.
+    """
     with _handles_lock:
         for stored, handles in list(_handles.items()):
             if not handles:
                 del _handles[stored]
             elif stored.is_relative_to(location):
-                for handle in _handles.pop(stored):
-                    handle.replaced = True
+                for handle in list(handles):
+                    handle.replaced |= not alike
+                    if alike:
+                        handle.forget(None)
 
 
 def voxel_dtype(dtype: DTypeLike, label: str) -> np.dtype[Any]:
@@ -225,8 +230,15 @@ class Chunked(Leaf):
             with _handles_lock:
                 handles = list(_handles.get(self.location, ())) if self.location else [self]
             for handle in handles:
-                handle._writes += 1
-                cache.discard(handle._owner, (index for index, _, _ in cut(box, handle.chunks)))
+                handle.forget(box)
+
+    def forget(self, box: Box | None) -> None:
+        """The stored voxels in `box`, or anywhere, have changed."""
+        self._writes += 1
+        if box is None:
+            self.release()
+        else:
+            cache.discard(self._owner, (index for index, _, _ in cut(box, self.chunks)))
 
     def padded(self, values: Voxels, shape: Shape | None = None) -> Voxels:
         """An edge chunk at full size."""

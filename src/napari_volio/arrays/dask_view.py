@@ -95,10 +95,10 @@ class DaskView(da.Array):
         # A fresh name each time, so that no cache keyed by names outlives a write.
         name = f"volio-{uuid.uuid4().hex}"
         meta = np.empty((0,) * selection.ndim, selection.dtype)
-        plain = da.from_array(  # type: ignore[no-untyped-call]
+        plain = da.from_array(
             selection, selection.blocks(), name=name, meta=meta, fancy=False, asarray=False
         )
-        view = cls(plain.dask, name, plain.chunks, meta=meta)  # type: ignore[no-untyped-call]
+        view = cls(plain.dask, name, plain.chunks, meta=meta)
         view._selection, view._selection_name = selection, name
         return view
 
@@ -120,7 +120,7 @@ class DaskView(da.Array):
             view = self._showing(selection.narrowed(*parsed))
             steps = tuple(item for item in parsed[1] if item != 0)
             strided = any(item.step for item in steps)
-            return da.Array.__getitem__(view, steps) if strided else view  # type: ignore[no-untyped-call]
+            return da.Array.__getitem__(view, steps) if strided else view
         if selection and (points := _parse_points(key, self.shape)):
             return selection[points[0]][points[1]]
         return super().__getitem__(key)  # type: ignore[no-untyped-call]
@@ -128,7 +128,7 @@ class DaskView(da.Array):
     def __setitem__(self, key: Any, value: Any) -> None:
         source = self.source
         parsed = parse_key(key, self.shape) or _parse_points(key, self.shape)
-        if source is None or parsed is None or dask.is_dask_collection(value):
+        if source is None or parsed is None or isinstance(value, da.Array):
             super().__setitem__(key, value)  # type: ignore[no-untyped-call]
             return
         box, rest = parsed

@@ -9,7 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from napari_volio.arrays.boxes import Index, Shape, ceil_divide, cell_box, clip, multiply
+from napari_volio.arrays.boxes import (
+    Box,
+    Index,
+    Shape,
+    ceil_divide,
+    cell_box,
+    clip,
+    multiply,
+    whole,
+)
 from napari_volio.arrays.chunked import Chunked
 from napari_volio.arrays.source import Source, Voxels
 from napari_volio.geometry.placement import Placement
@@ -128,7 +137,18 @@ class Downsampled(Chunked):
         for axis in (-1, -2, -1, -2, -1, -2):
             if math.prod(multiply(chunks, factors)) * base.dtype.itemsize <= 2 * MIB:
                 chunks[axis] *= 2
-        super().__init__("a computed level", shape, base.dtype, clip(chunks, shape))
+        leaf, _ = next(base.leaves(whole([1] * base.ndim)), (None, None))
+        location = leaf.location if isinstance(leaf, Chunked) else None  # to hear of writes
+        super().__init__("a computed level", shape, base.dtype, clip(chunks, shape), 0, location)
+
+    def forget(self, box: Box | None) -> None:
+        super().forget(None)
+
+    def decoded_bytes(self, box: Box) -> int:
+        columns = zip(box, self.factors, self.base.shape, strict=True)
+        return self.base.decoded_bytes(
+            tuple(slice(s.start * by, min(s.stop * by, size)) for s, by, size in columns)
+        )
 
     def load(self, indices: Sequence[Index]) -> Iterator[Voxels | None]:
         cell = multiply(self.chunks, self.factors)

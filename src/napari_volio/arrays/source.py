@@ -21,8 +21,8 @@ from napari_volio.arrays.boxes import (
     Shape,
     cells_touched,
     parse_key,
-    relative,
     shape_of,
+    shifted,
     whole,
 )
 from napari_volio.arrays.threads import CORES, Task, run_all
@@ -66,7 +66,7 @@ class Source(ABC):
 
     def decoded_bytes(self, box: Box) -> int:
         """The size of all the chunks that reading `box` touches."""
-        on_grid = relative(box, [-phase for phase in self.chunk_phase])
+        on_grid = shifted(box, self.chunk_phase)
         return cells_touched(on_grid, self.chunks) * math.prod(self.chunks) * self.dtype.itemsize
 
     def leaves(self, box: Box) -> Iterator[tuple[Leaf, Box]]:

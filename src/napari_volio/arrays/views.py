@@ -18,6 +18,7 @@ from napari_volio.arrays.boxes import (
     overlap,
     relative,
     shape_of,
+    shifted,
     start_of,
     whole,
 )
@@ -74,7 +75,7 @@ class Window(View):
         return tuple((start + phase) % size for start, phase, size in columns)
 
     def pieces(self, box: Box, values: Voxels) -> Iterator[Piece]:
-        wanted = relative(box, [-start for start in self.start])
+        wanted = shifted(box, self.start)
         inside = overlap(wanted, whole(self.base.shape))
         if inside is not None:
             yield from self.base.pieces(inside, values[relative(inside, start_of(wanted))])

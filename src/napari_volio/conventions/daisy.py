@@ -24,7 +24,7 @@ def read(node: Node) -> Statement | None:
     axes = names and map(parse_axis, names, attrs.get("types") or [None] * len(names))
     return Statement(
         "daisy" if "resolution" in attrs else "funlib",
-        axes=axes and list(axes),
+        axes=list(axes or ()),
         voxel_size=c_order(attrs.get("resolution", attrs.get("voxel_size")), x_first),
         corner=c_order(attrs.get("offset"), x_first),
         units=c_order(attrs.get("units", attrs.get("unit")), x_first),

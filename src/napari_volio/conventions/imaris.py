@@ -62,7 +62,7 @@ def _volume(
 
 
 def _level(root: Node, level: int, times: Sequence[int], channels: Sequence[int]) -> Level:
-    paths = {
+    paths: dict[tuple[int, ...], str] = {
         (c, t): f"DataSet/ResolutionLevel {level}/TimePoint {time}/Channel {channel}/Data"
         for (c, channel), (t, time) in itertools.product(enumerate(channels), enumerate(times))
     }

@@ -73,7 +73,7 @@ def in_paintera(group: Node) -> Contents | None:
     if "painteraData" not in group.attrs or group.is_array:
         return None
     data = group.require("data")
-    levels = [partial(_level, data, name) for name in _level_names(data)] or [Level(data)]
+    levels = [partial(_level, data, name) for name in _level_names(data) or [""]]
     return Contents({group.path: partial(build, levels)})
 
 

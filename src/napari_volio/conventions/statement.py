@@ -36,7 +36,7 @@ class Statement:
 
 
 class Contents(NamedTuple):
-    """The volumes that a node describes, by path, and the children that are still to be searched."""
+    """The volumes that a node describes, by path, and the children still to be searched."""
 
     volumes: Mapping[str, Callable[[], Multiscale]]
     beyond: Sequence[str] = ()

@@ -41,6 +41,13 @@ def local_path(filename: PathLike) -> Path:
     return absolute(filename)
 
 
+def split_container(path: Path) -> tuple[Path, str]:
+    """`a.zarr/volumes` as the container and the path in it."""
+    named = (item for item in (path, *path.parents) if item.suffix.lower() in _BY_SUFFIX)
+    container = next(named, path)
+    return container, "/".join(path.relative_to(container).parts)
+
+
 def checked_name(ds_name: str, container: object) -> str:
     parts = [part for part in str(ds_name).split("/") if part]
     forbidden = '\\\0<>:"|?*' if os.name == "nt" else "\\\0"
@@ -71,10 +78,8 @@ class Destination:
         path = local_path(filename)
         if zarr_format not in (None, 2, 3):
             raise OptionError(f"zarr_format is 2 or 3, not {zarr_format!r}")
-        named = (item for item in (path, *path.parents) if item.suffix.lower() in _BY_SUFFIX)
-        container = next(named, path)
-        inner = path.relative_to(container).parts
-        name = checked_name("/".join((*inner, checked_name(ds_name, path))), path)
+        container, inner = split_container(path)
+        name = checked_name(f"{inner}/{checked_name(ds_name, path)}", path)
         format_ = _stored_format(container) or _BY_SUFFIX.get(container.suffix.lower())
         if format_ is None:
             raise DestinationError(f"{path} is no container; end its name in .zarr, .n5 or .h5")
@@ -126,6 +131,12 @@ class Destination:
         if any(source.is_relative_to(target) for source in sources):
             raise DestinationError(f"{self.label} is the source, or holds it; choose another name")
 
+    def refuse_to_enter_pyramid(self) -> None:
+        """A group in place of one level would break the pyramid around it."""
+        node = self.existing()
+        if node and node.parent and node in _levels(node.parent):
+            raise DestinationError(f"{self.label} is a level of a pyramid, so it is not replaced")
+
     def require_replaceable(self, node: Node) -> None:
         """Only an array, or a group that holds one pyramid and nothing else."""
         if self.real_location.name != node.name or self.real_location.parent != _real(node.parent):
@@ -155,7 +166,11 @@ def _levels(group: Node) -> list[Node]:
     except VolioError:
         return []
     paths = [level.origin.ds_name for level in volume if level.origin]
-    return [group.root.require(path) for path in paths if path.startswith(f"{group.path}/")]
+    return [
+        group.root.require(path)
+        for path in paths
+        if path != group.path and path.startswith(group.path)
+    ]
 
 
 def _visible(folder: Path) -> list[os.DirEntry[str]]:

@@ -76,7 +76,7 @@ def finished(volume: Multiscale, location: Location, path: str) -> Multiscale:
     levels = []
     for index, level in enumerate(volume):
         held_in = level.origin.locations if level.origin else ()
-        origin = Origin(location.filename, path, index, held_in)
+        origin = Origin(location.filename, location.name_of(path), index, held_in)
         if traits.is_labels is None:
             name = path if path.strip("0123456789/") else origin.stem
             traits = replace(traits, is_labels=not traits.rgb and looks_like_labels(name, dtype))

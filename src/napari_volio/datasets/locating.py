@@ -30,6 +30,11 @@ class Location:
     root: Node
     path: str = ""
     crop: Roi | None = None
+    prefix: str = ""  # the part of `path` that a container spec names
+
+    def name_of(self, path: str) -> str:
+        """The `ds_name` that leads from `filename` to `path`."""
+        return path.removeprefix(self.prefix).lstrip("/")
 
     def inside(self, ds_name: object) -> Location:
         parts = ("" if ds_name is None else str(ds_name)).split("/")
@@ -99,4 +104,5 @@ def _container_spec(path: Path) -> Location:
         crop = Roi(spec["offset"], spec["size"]) if {"offset", "size"} & spec.keys() else None
     if isinstance(target, Path) and is_container_spec(target):
         raise MetadataError(f"{path} refers to {target}, another container spec")
-    return replace(locate(target), filename=str(path), crop=crop)
+    location = locate(target)
+    return replace(location, filename=str(path), crop=crop, prefix=location.path)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.multiscale import Multiscale
+from napari_volio.arrays.traits import Origin
 from napari_volio.arrays.tree import Node
 from napari_volio.arrays.views import ReadOnly
 from napari_volio.conventions.layout_table import contents_of, described
@@ -61,7 +63,17 @@ def list_datasets(filename: Filename) -> list[str]:
     """The `ds_name` of each volume at or below `filename`. A pyramid is one volume."""
     location = locate(filename)
     paths = [volume[0].origin.ds_name for volume in volumes_at(location) if volume[0].origin]
-    return [path.removeprefix(location.path).lstrip("/") for path in paths]
+    return [path.removeprefix(location.name_of(location.path)).lstrip("/") for path in paths]
+
+
+def stored_volume(origin: Origin, cropped: bool = False) -> Multiscale:
+    """All levels of the volume that an array came from, afresh and not guarded against writes."""
+    location = locate(origin.filename).inside(origin.ds_name)
+    volume = named_volume(location if cropped else replace(location, crop=None))
+    again = volume.levels[origin.level : origin.level + 1] if volume else ()
+    if not (volume and again and again[0].origin == origin):
+        raise DatasetNotFoundError(f"{origin.label} no longer names the same files; open it again")
+    return volume
 
 
 def read_only(volume: Multiscale) -> Multiscale:
@@ -70,7 +82,7 @@ def read_only(volume: Multiscale) -> Multiscale:
 
 
 def volumes_at(location: Location) -> Iterator[Multiscale]:
-    """Every volume at or below `location`. Broken ones are warned of, unless nothing else is there."""
+    """Every volume at or below `location`. A broken one is an error only if it is alone."""
     node = location.root.get(location.path)
     if node is None or node.is_array:
         yield named_volume(location) or _only_volume(location)

@@ -16,7 +16,7 @@ from napari_volio.geometry.units import require_length
 
 @dataclass(frozen=True)
 class Overrides:
-    """`axes` renames the array's axes, one letter each. The lists follow the resulting t, z, y, x."""
+    """`axes` renames the array's axes, a letter each. The lists follow the new t, z, y, x."""
 
     voxel_size: tuple[float, ...] | None = None
     offset: tuple[float, ...] | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import shutil
 import uuid
@@ -84,8 +85,28 @@ def staged(destination: Destination, check: Callable[[], bool]) -> Iterator[Dest
             yield draft
             with lock("container", destination.container):
                 if check():
+                    alike = not destination.is_file and _metadata(target) == _metadata(
+                        draft.container / name
+                    )
                     (_swap_file if destination.is_file else _swap_folder)(draft, destination)
-                    mark_replaced(destination.real_location)
+                    mark_replaced(destination.real_location, alike)
+
+
+def _metadata(folder: Path) -> dict[Path, object]:
+    """Of a dataset or pyramid, but for where it was cut from."""
+
+    def without_source(attrs: dict[str, object]) -> object:
+        return {**attrs, "source": None} if "placed_axes" in attrs else attrs
+
+    files = (
+        path for name in METADATA_FILES for path in (folder / name, *folder.glob(f"s*/{name}"))
+    )
+    with contextlib.suppress(ValueError):
+        return {
+            path.relative_to(folder): json.loads(path.read_bytes(), object_hook=without_source)
+            for path in filter(Path.is_file, files)
+        }
+    return {}
 
 
 @contextlib.contextmanager
@@ -95,7 +116,15 @@ def _container_made(destination: Destination) -> Iterator[None]:
     if not destination.is_file:
         try:
             with lock("container", container):
+                if Destination.resolve(
+                    container, "any"
+                ).format != destination.format and has_metadata(container):
+                    raise DestinationError(
+                        f"{container} was just made in another format; try again"
+                    )
                 _require_group(destination, "")
+        except VolioError:
+            raise
         except OSError as error:
             raise DestinationError(f"{container} could not be written: {error}") from error
     try:
@@ -131,20 +160,21 @@ def _swap_file(draft: Destination, destination: Destination) -> None:
     result = draft.container
     if destination.container.exists():
         result = draft.container.with_name("merged.h5")
-        require_space(
-            result.parent, destination.container.stat().st_size + draft.container.stat().st_size
-        )
+        both = destination.container.stat().st_size + draft.container.stat().st_size
+        require_space(result.parent, lambda _: both)
         hdf5.merge(destination.container, draft.container, destination.name, result)
         shutil.copymode(destination.container, result)
         flush(result)
     os.replace(result, destination.container)
 
 
-def require_space(folder: Path, nbytes: int) -> None:
+def require_space(folder: Path, needed: Callable[[int], int]) -> None:
+    """`needed` is told the free space, so that it can spare itself a close estimate."""
     existing = next(filter(os.path.isdir, (folder, *folder.parents)))
     free = shutil.disk_usage(existing).free
+    nbytes = needed(free)
     if nbytes > free:
         raise DestinationError(
-            f"{folder} needs about {nbytes / 1e6:,.0f} MB, but only {free / 1e6:,.0f} MB of space is "
-            "free; choose a smaller region or another disk"
+            f"{folder} needs about {nbytes / 1e6:,.0f} MB, but only {free / 1e6:,.0f} MB "
+            "of space is free; choose a smaller region or another disk"
         )

@@ -113,6 +113,8 @@ def compress(codec: Codec | None, values: Any, label: str) -> Any:
         return values
     if codec["id"] in ("gzip", "zlib"):
         level = codec.get("level", 5)
-        encode = imagecodecs.gzip_encode if codec["id"] == "gzip" else imagecodecs.deflate_encode
+        encode: Any = (
+            imagecodecs.gzip_encode if codec["id"] == "gzip" else imagecodecs.deflate_encode
+        )
         return encode(memoryview(values).cast("B"), level=level if level >= 0 else 6)
     return load_codec({"id": "lzma"} if codec["id"] == "xz" else codec, label).encode(values)

@@ -12,6 +12,7 @@ from typing import Any
 
 import h5py
 import hdf5plugin
+from h5py._objects import phil as h5py_lock
 
 from napari_volio.arrays.boxes import clip
 from napari_volio.arrays.tree import Node, parsing
@@ -19,7 +20,6 @@ from napari_volio.errors import CorruptDataError, DestinationError, OptionError
 from napari_volio.formats.codecs import Codec
 from napari_volio.formats.hdf5_array import open_dataset
 from napari_volio.formats.hdf5_file import (
-    h5py_lock,
     read_attributes,
     reading,
     resolve_links,

@@ -57,7 +57,7 @@ def open_files(files: Sequence[Path], container: str) -> Node:
     folder = Path(os.path.commonpath([path.parent for path in files]))
     groups = families([path.relative_to(folder).as_posix() for path in files])
     if len(groups) == 1:
-        return _stack(folder, *groups.values(), container, None, "")
+        return _stack(folder, groups.popitem()[1], container, None, "")
     return _Families(container, folder, groups)
 
 
@@ -126,7 +126,7 @@ def _stack(folder: Path, names: list[str], container: str, parent: Node | None, 
     grid = grid_of(names, file_axes)
     _report_gaps(container, grid, names)
     axes = (*(axis for axis in grid.axes if axis not in file_axes), *file_axes)
-    cells = Cells(files, grid, axes, _signature(sample))
+    cells = Cells(files, grid, axes, sample)
     node.format, node.axes, node.open_source = FORMAT, axes, partial(cells.mosaic, sample, 0)
     real_folder = folder.resolve()
     node.locations = tuple(real_folder / name for name in names)
@@ -154,8 +154,9 @@ def _report_gaps(container: str, grid: Grid, names: list[str]) -> None:
 class Cells:
     """Which file is where."""
 
-    def __init__(self, files: list[Path], grid: Grid, axes: tuple[str, ...], signature: str):
-        self.files, self.grid, self.axes, self.signature = files, grid, axes, signature
+    def __init__(self, files: list[Path], grid: Grid, axes: tuple[str, ...], sample: Node):
+        self.files, self.grid, self.axes = files, grid, axes
+        self.signature, self.file_axes = _signature(sample), sample.axes or ()
 
     def mosaic(self, sample: Node, depth: int) -> Source:
         counts = dict(zip(self.grid.axes, self.grid.shape, strict=True))

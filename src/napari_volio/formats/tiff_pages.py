@@ -29,7 +29,7 @@ from napari_volio.arrays.boxes import (
 from napari_volio.arrays.chunked import Chunked
 from napari_volio.arrays.source import Voxels
 from napari_volio.arrays.threads import Task
-from napari_volio.errors import ConflictError, CorruptDataError
+from napari_volio.errors import ConflictError, CorruptDataError, FormatError
 
 _PAGE_AXES = 5
 # Reading on to the next row is cheaper than seeking, up to about this many bytes a row.
@@ -76,9 +76,10 @@ class TiffPages(Chunked):
         pages: Sequence[Page | None],
     ):
         chunks = (*[1] * len(grid), *self.page_chunks(keyframe))
-        super().__init__(
-            label, (*grid, *keyframe.shaped), keyframe.dtype, chunks, 0, path.resolve()
-        )
+        if keyframe.dtype is None:
+            raise FormatError(f"{label} has samples of a type that cannot be read")
+        shape = (*grid, *keyframe.shaped)
+        super().__init__(label, shape, keyframe.dtype, chunks, 0, path.resolve())
         if len(pages) != math.prod(grid):
             raise CorruptDataError(f"{label} has {len(pages)} pages, but its shape needs {grid}")
         self.grid, self.pages = grid, pages

@@ -50,7 +50,7 @@ class Zarr2Array(OneKeyPerChunk):
         fill_value = parse_fill_value(metadata.get("fill_value"), dtype)
         super().__init__(store, prefix, metadata["shape"], dtype, metadata["chunks"], fill_value)
         self.stored_dtype = np.dtype(metadata["dtype"])
-        self.order = metadata.get("order") or "C"
+        self.order: Any = metadata.get("order") or "C"
         self.codec = metadata.get("compressor")
         self.filters = metadata.get("filters") or []
         for codec in filter(None, (self.codec, *self.filters)):
@@ -65,7 +65,7 @@ class Zarr2Array(OneKeyPerChunk):
         return None
 
     def key(self, index: Index) -> str:
-        return (self.separator or ".").join(map(str, index))  # type: ignore[no-any-return]
+        return (self.separator or ".").join(map(str, index))
 
     def fetch(self, index: Index) -> bytes | None:
         if self.separator:

@@ -58,4 +58,4 @@ class _Adapter(ZarrStore):
     def _unused(self, *arguments: Any) -> NoReturn:
         raise NotImplementedError("only chunks are read through this store")
 
-    exists = set = delete = list = list_prefix = list_dir = _unused
+    exists = set = delete = list = list_prefix = list_dir = _unused  # type: ignore[assignment]

@@ -19,7 +19,7 @@ _ALIASES = {"a": "angstrom", "å": "angstrom", "micron": "um", "microns": "um"}
 def _registry() -> Any:
     import pint  # slow to import, and most daisy data has no unit
 
-    return pint.get_application_registry()  # type: ignore[no-untyped-call]
+    return pint.get_application_registry()
 
 
 def parse_unit(text: object) -> Unit:

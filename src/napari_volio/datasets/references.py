@@ -1,0 +1,104 @@
+"""write_references: a TIFF or TIFF sequence as an fsspec (kerchunk) reference file."""
+
+from __future__ import annotations
+
+import io
+import json
+from pathlib import Path
+from typing import Any
+
+import tifffile
+
+from napari_volio.arrays.tree import Node, parsing
+from napari_volio.conventions import record
+from napari_volio.conventions.alignment import name_axes
+from napari_volio.conventions.statement_table import statements_of
+from napari_volio.datasets.destination import local_path
+from napari_volio.datasets.locating import Filename, PathLike, locate
+from napari_volio.datasets.opening import open_multiscale
+from napari_volio.errors import DatasetExistsError, DestinationError, FormatError
+from napari_volio.formats.stores.folder import write_atomically
+from napari_volio.formats.table import format_of
+
+
+def write_references(
+    source: Filename,
+    filename: PathLike,
+    series: str | int | None = None,
+    *,
+    url: str | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Let Zarr readers see `source` without a copy. `url` is where its folder will be served."""
+    path, volume = local_path(filename), open_multiscale(source, series)
+    format_ = format_of(path) if path.exists() else None
+    if path.exists() and (format_ is None or format_.name != "reference JSON"):
+        raise DestinationError(f"{path} exists, and is no reference file, so it is not replaced")
+    if path.exists() and not overwrite:
+        raise DatasetExistsError(f"{path} exists; choose another name, or overwrite")
+    origin = volume[0].origin
+    node = locate(source).root.get(origin.ds_name) if origin else None
+    if node is None or "tiff" not in node.attrs:
+        raise FormatError(f"{volume[0].label} is not a TIFF or a TIFF sequence")
+    with parsing(node.label, "it as references"):
+        document = _of_sequence(node, url) if "cells" in node.attrs else _of_file(node, url)
+        axes = name_axes(statements_of(node, None), node.source.ndim, node.label)
+        _add_placement(
+            document["refs"], node, record.write(axes, volume[0].placement, volume.traits)
+        )
+    try:
+        write_atomically(path, json.dumps(document, indent=1).encode())
+    except OSError as error:
+        raise DestinationError(f"{path} could not be written: {error}") from error
+    return path
+
+
+def _written(store: Any, folder: Path, url: str | None) -> dict[str, Any]:
+    text = io.StringIO()
+    store.write_fsspec(text, url or folder.as_uri(), version=1)
+    return dict(json.loads(text.getvalue()))
+
+
+def _of_file(node: Node, url: str | None) -> dict[str, Any]:
+    path = (
+        node.locations[0] if node.format != "TIFF" or node.parent is None else Path(node.container)
+    )
+    with (
+        tifffile.TiffFile(path) as tiff,
+        tiff.series[int(node.name) if node.name.isdecimal() else 0].aszarr() as store,
+    ):
+        return _written(store, path.parent, url)
+
+
+def _of_sequence(node: Node, url: str | None) -> dict[str, Any]:
+    from tifffile.zarr import ZarrFileSequenceStore  # zarr is slow to import
+
+    cells = node.attrs["cells"]
+    positions = sorted(cells.grid.positions, key=cells.grid.positions.get)
+    files = tifffile.FileSequence(
+        tifffile.imread,
+        [str(file) for file in cells.files],
+        sort=False,
+        parse=lambda names: (cells.grid.axes, cells.grid.shape, positions, names),
+    )
+    tiled = {
+        at: cells.file_axes.index(axis)
+        for at, axis in enumerate(cells.grid.axes)
+        if axis in cells.file_axes
+    }
+    store = ZarrFileSequenceStore(files, axestiled=tiled or None)
+    return _written(store, Path(files.commonpath()), url)
+
+
+def _add_placement(references: dict[str, Any], node: Node, placed: dict[str, Any]) -> None:
+    """On the finest array; tifffile lists a pyramid's levels as OME-Zarr does."""
+    finest = next(key for key in (".zarray", "0/.zarray") if key in references)
+    if tuple(json.loads(references[finest])["shape"]) != node.source.shape:
+        raise FormatError(f"{node.label} has a layout that tifffile cannot make references for")
+    key = finest.replace(".zarray", ".zattrs")
+    references[key] = json.dumps(json.loads(references.get(key, "{}")) | {record.KEY: placed})
+    if finest != ".zarray":
+        levels = [{"path": key[:-8]} for key in references if key.endswith("/.zarray")]
+        references[".zattrs"] = json.dumps(
+            {"multiscales": [{"datasets": levels, "version": "0.1"}]}
+        )

@@ -1,0 +1,1 @@
+"""Writing voxels out: regions, pyramids and write-back."""

@@ -1,0 +1,105 @@
+"""Many regions of many volumes in one run."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from napari_volio.arrays.array import Array
+from napari_volio.arrays.multiscale import Multiscale
+from napari_volio.datasets.destination import Destination, checked_name, local_path
+from napari_volio.datasets.locating import PathLike
+from napari_volio.errors import DestinationError, OptionError, RoiError
+from napari_volio.export.ome_tiff import is_tiff
+from napari_volio.export.regions import Region
+from napari_volio.export.sources import storage_of
+
+TEMPLATE = "{roi}/{layer}"
+
+
+@dataclass(frozen=True)
+class Output:
+    array: Array
+    filename: Path
+    name: str
+    layer: str
+    region: Region
+
+    @property
+    def label(self) -> str:
+        return str(self.filename) if is_tiff(self.filename) else f"{self.filename}/{self.name}"
+
+    def exists(self) -> bool:
+        if is_tiff(self.filename):
+            return self.filename.exists()
+        return Destination.resolve(self.filename, self.name).existing() is not None
+
+
+def safe_name(text: str) -> str:
+    """A layer's or region's name as one part of a path, on any system."""
+    return re.sub(r'[\s/\\<>:"|?*{}\x00-\x1f]+', "_", text).strip("._") or "unnamed"
+
+
+def plan_outputs(
+    volumes: Mapping[str, Multiscale],
+    regions: Sequence[Region],
+    filename: PathLike,
+    template: str = TEMPLATE,
+    level: int = 0,
+) -> tuple[list[Output], list[str]]:
+    """The outputs, and a remark for each region that misses a volume."""
+    path, outputs, missed = local_path(filename), [], []
+    for index, region in enumerate(regions, 1):
+        for layer, volume in volumes.items():
+            fields = {"roi": safe_name(region.name), "layer": safe_name(layer), "index": str(index)}
+            name = checked_name(_filled(template, fields), path)
+            try:
+                array = region.cut(volume, level)
+            except RoiError as error:
+                missed.append(str(error))
+                continue
+            several = len(regions) * len(volumes) > 1
+            file = _numbered_tiff(path, name) if is_tiff(path) and several else path
+            outputs.append(Output(array, file, name, layer, region))
+    _refuse_clashes(outputs)
+    return outputs, missed
+
+
+def refuse_to_touch_sources(outputs: Sequence[Output], sources: Sequence[Path]) -> None:
+    """An export guards its own source; this guards those of the other layers too."""
+    held = [*sources, *(path for output in outputs for path in storage_of(output.array))]
+    for output in outputs:
+        if not is_tiff(output.filename):
+            Destination.resolve(output.filename, output.name).refuse_to_touch(held)
+        elif output.filename.resolve() in held:
+            raise DestinationError(f"{output.filename} is a source; choose another name")
+
+
+def _filled(template: str, fields: Mapping[str, str]) -> str:
+    """Not str.format, which would let a template reach into objects."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] not in fields:
+            raise OptionError(f"the name has {match[0]}; use {{roi}}, {{layer}} or {{index}}")
+        return fields[match[1]]
+
+    return re.sub(r"{([^{}]*)}", value, template)
+
+
+def _numbered_tiff(path: Path, name: str) -> Path:
+    stem = re.sub(r"(?i)(\.ome)?\.tiff?$", "", path.name)
+    return path.with_name(f"{stem}_{safe_name(name)}{path.name[len(stem) :]}")
+
+
+def _refuse_clashes(outputs: Sequence[Output]) -> None:
+    counts = Counter(Path(output.label.casefold()) for output in outputs)
+    for output in outputs:
+        path = Path(output.label.casefold())
+        if counts[path] > 1 or any(parent in counts for parent in path.parents):
+            raise OptionError(
+                f"two outputs would share {output.label}; "
+                "put {roi}, {layer} or {index} in the name"
+            )

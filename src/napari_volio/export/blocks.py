@@ -1,0 +1,119 @@
+"""The block plan: copying a volume and making its coarser levels in as few passes as fit.
+
+A block covers whole chunks or shards of every level that it writes, so no two blocks share one.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from napari_volio.arrays.boxes import (
+    Box,
+    Index,
+    Shape,
+    box_at,
+    ceil_divide,
+    cell_boxes,
+    clip,
+    multiply,
+    start_of,
+)
+from napari_volio.arrays.downsample import downsample
+from napari_volio.arrays.source import Source, Voxels
+from napari_volio.arrays.threads import run_all
+from napari_volio.limits import MIB
+
+BLOCK_BYTES = 64 * MIB
+
+
+@dataclass(frozen=True)
+class Target:
+    """A level to fill. `step` leads to it from the level before, `unit` is its chunk or shard."""
+
+    voxels: Source
+    step: Shape
+    unit: Shape
+
+    def write(self, start: Index, block: Voxels) -> None:
+        units = cell_boxes(block.shape, self.unit)
+        run_all([partial(self._write_unit, start, box, block[box]) for box in units])
+
+    def _write_unit(self, start: Index, box: Box, values: Voxels) -> None:
+        if values.view(f"u{values.itemsize}").any():  # by bits, so that -0.0 is kept
+            corner = [at + span.start for at, span in zip(start, box, strict=True)]
+            self.voxels.write(box_at(corner, values.shape), values)
+
+
+@dataclass(frozen=True)
+class Pass:
+    source: Source
+    targets: tuple[Target, ...]
+    block: Shape
+    labels: bool
+
+    @property
+    def count(self) -> int:
+        return math.prod(ceil_divide(self.source.shape, self.block))
+
+    def boxes(self) -> Iterator[Box]:
+        return cell_boxes(self.source.shape, self.block)
+
+    def run(self, box: Box) -> None:
+        block, start = self.source.read(box), start_of(box)
+        if not block.view(f"u{block.itemsize}").any():
+            return
+        for target in self.targets:
+            block = downsample(block, target.step, self.labels)
+            start = ceil_divide(start, target.step)
+            target.write(start, block)
+
+
+def plan(source: Source, targets: Sequence[Target], labels: bool) -> list[Pass]:
+    passes = []
+    while targets:
+        factors = targets[0].step
+        block = _covering_chunks(multiply(targets[0].unit, factors), source)
+        fused = 1
+        for target in targets[1:]:
+            factors = multiply(factors, target.step)
+            wider = _common_block(block, multiply(target.unit, factors), source.shape)
+            if _nbytes(wider, source) > BLOCK_BYTES:
+                break
+            block, fused = wider, fused + 1
+        passes.append(Pass(source, tuple(targets[:fused]), _widened(block, source), labels))
+        source, targets = targets[fused - 1].voxels, targets[fused:]
+    return passes
+
+
+def _nbytes(block: Shape, source: Source) -> int:
+    return math.prod(clip(block, source.shape)) * source.dtype.itemsize
+
+
+def _common_block(a: Shape, b: Shape, shape: Shape) -> Shape:
+    return tuple(map(min, map(math.lcm, a, b), shape))
+
+
+def _doubled(block: Shape, axis: int) -> Shape:
+    return tuple(size * (2 if at == axis else 1) for at, size in enumerate(block))
+
+
+def _covering_chunks(block: Shape, source: Source) -> Shape:
+    """A source chunk that is larger than a block would be decoded once for each."""
+    chunks = clip(source.chunks, source.shape)
+    for axis in reversed(range(len(block))):
+        while block[axis] < chunks[axis] and _nbytes(block, source) <= BLOCK_BYTES:
+            block = _doubled(block, axis)
+    return block
+
+
+def _widened(block: Shape, source: Source) -> Shape:
+    """Small blocks cost overhead, and cut many chunks at their edges."""
+    while _nbytes(block, source) <= BLOCK_BYTES // 8:
+        short = [axis for axis, size in enumerate(block) if size < source.shape[axis]]
+        if not short:
+            break
+        block = _doubled(block, min(reversed(short), key=lambda a: block[a] / source.chunks[a]))
+    return block

@@ -1,0 +1,78 @@
+"""Running a block plan, on threads or on a dask.distributed cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import pickle
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from napari_volio.arrays.boxes import Box
+from napari_volio.arrays.threads import CORES, run_all
+from napari_volio.export.blocks import Pass
+from napari_volio.export.progress import Progress
+
+# Each block spreads over the cores by itself, so more at once would only take memory.
+_BLOCKS_AT_ONCE = min(4, CORES + 1)
+_QUEUED_PER_THREAD = 2
+
+
+def run(passes: Sequence[Pass], progress: Progress, client: Any = None) -> None:
+    progress.expect(sum(item.count for item in passes))
+    for item in passes:
+        progress.check()
+        if client is None:
+            _on_threads(item, progress)
+        else:
+            _on_cluster(item, progress, client)
+
+
+def _on_threads(work: Pass, progress: Progress) -> None:
+    boxes, taking, stop = work.boxes(), threading.Lock(), threading.Event()
+
+    def take() -> Box | None:
+        with taking:
+            return None if stop.is_set() else next(boxes, None)
+
+    def drain() -> None:
+        try:
+            while box := take():
+                work.run(box)
+                progress.advance()
+        finally:
+            stop.set()
+
+    run_all([drain] * _BLOCKS_AT_ONCE, _BLOCKS_AT_ONCE)
+
+
+def _on_cluster(work: Pass, progress: Progress, client: Any) -> None:
+    import cloudpickle
+    from distributed import as_completed, wait
+
+    # A task, not scattered data, so that it can be made again when its worker dies.
+    shared = client.submit(pickle.loads, cloudpickle.dumps(work), pure=False)
+    boxes = work.boxes()
+    running: set[Any] = set()
+    finished = as_completed(loop=client.loop)
+
+    def top_up() -> None:
+        room = _QUEUED_PER_THREAD * max(1, sum(client.nthreads().values())) - len(running)
+        for box in itertools.islice(boxes, max(room, 0)):
+            future = client.submit(Pass.run, shared, box, pure=False)
+            running.add(future)
+            finished.add(future)
+
+    try:
+        top_up()
+        for future in finished:
+            future.result()
+            running.discard(future)
+            progress.advance()
+            top_up()
+    finally:
+        # Blocks that are under way must end before their folder is removed.
+        with contextlib.suppress(Exception):
+            wait(running, timeout=60)
+        client.cancel([shared, *running])
