@@ -1,0 +1,1 @@
+"""Everything that knows of napari: reader, writer and widgets."""
