@@ -95,6 +95,7 @@ def _level(
     own = entry.get("coordinateTransformations") or []
     chain = Chain(group.label)
     chain.extend(own)
+    states_position = chain.translation is not None or entry is multiscale["datasets"][0]
     system = _system(own[-1].get("output")) if own else None
     for transform in multiscale.get("coordinateTransformations") or ():
         if _system(transform.get("input")) in (None, system):
@@ -116,7 +117,7 @@ def _level(
         "OME-Zarr",
         axes=c_order(axes, x_first),
         voxel_size=c_order(chain.scale, x_first),
-        centre=c_order(chain.translation, x_first),
+        centre=c_order(chain.translation, x_first) if states_position else None,
         units=c_order([axis.get("unit") for axis in stated_axes], x_first) or None,
         affine=affine,
         traits=traits,

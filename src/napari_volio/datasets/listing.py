@@ -93,7 +93,8 @@ def summary(volume: Multiscale) -> dict[str, str]:
     array = volume[0]
     units = " ".join(dict.fromkeys(unit_symbol(unit) for unit in array.units if unit))
     return {
-        "shape": f"{as_text(array.shape, ' × ')} ({', '.join(array.axis_names)})",
+        "shape": as_text(array.shape, " × "),
+        "axes": ", ".join(array.axis_names),
         "type": f"{array.dtype}{' labels' if array.traits.is_labels else ''}",
         "size": size_text(array.source.nbytes),
         "chunks": as_text(array.source.chunks, " × "),

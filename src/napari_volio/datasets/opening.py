@@ -70,8 +70,7 @@ def stored_volume(origin: Origin, cropped: bool = False) -> Multiscale:
     """All levels of the volume that an array came from, afresh and not guarded against writes."""
     location = locate(origin.filename).inside(origin.ds_name)
     volume = named_volume(location if cropped else replace(location, crop=None))
-    again = volume.levels[origin.level : origin.level + 1] if volume else ()
-    if not (volume and again and again[0].origin == origin):
+    if volume is None or (origin.level < len(volume) and volume[origin.level].origin != origin):
         raise DatasetNotFoundError(f"{origin.label} no longer names the same files; open it again")
     return volume
 

@@ -59,7 +59,7 @@ def clear_leftovers(target: Path) -> None:
                     with FileLock(path / "lock", timeout=0):
                         pass
                     _remove(path, target)
-        if folder.exists() and not has_metadata(folder):
+        if folder.is_dir() and not has_metadata(folder):
             break
 
 

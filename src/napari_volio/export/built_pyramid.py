@@ -9,6 +9,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -81,21 +82,23 @@ def with_built_levels(volume: Multiscale, mode: str = "r") -> Multiscale:
             stamp = destination.container / destination.name / _STAMP
             if stamp.read_bytes() == _stamp(volume).encode():
                 built = open_multiscale(destination.container, destination.name, mode)
-                return Multiscale([*volume, *(_continuing(volume, level) for level in built)])
+                return Multiscale([*volume, *(_continuing(volume, *item) for item in enumerate(built))])
     return volume
 
 
-def _continuing(volume: Multiscale, level: Array) -> Array:
+def _continuing(volume: Multiscale, index: int, level: Array) -> Array:
     """The source's own metadata may have been corrected since, so only the factors are taken."""
     made_from = Coordinate(level.traits.provenance["voxel_size"])
     placement = volume[-1].placement.coarser(level.voxel_size / made_from)
-    return Array.placed(level.data, placement, level.channel_axes, volume.traits, level.origin)
+    held_in = (path for array in (level, *volume) if array.origin for path in array.origin.locations)
+    origin = volume[0].origin and replace(volume[0].origin, level=len(volume) + index, locations=tuple(held_in))
+    return Array.placed(level.data, placement, level.channel_axes, volume.traits, origin)
 
 
 def restamp(volume: Multiscale, built: Array) -> None:
     """Record that the pyramid which holds the level `built` matches `volume` again."""
     if built.origin:
-        write_atomically(Path(built.origin.label, _STAMP), _stamp(volume).encode())
+        write_atomically(built.origin.locations[0].with_name(_STAMP), _stamp(volume).encode())
 
 
 def _places(origin: Origin) -> dict[str, Destination]:

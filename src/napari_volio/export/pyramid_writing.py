@@ -59,9 +59,6 @@ def write_pyramid(
     axes = stored_axes(array.channel_axes, array.placement.axes)
     if draft.format in _OME_VERSIONS and "t" in axes:
         axes = ("t", *(axis for axis in axes if axis != "t"))
-    draft.writer.write_group(
-        draft.container, draft.name, _group_attributes(array, placements, axes, draft.format, name)
-    )
     codec = parse_compressor(
         storage.compressor, BLOSC_ZSTD if draft.format in _OME_VERSIONS else GZIP
     )
@@ -89,6 +86,8 @@ def write_pyramid(
             attributes=attributes,
         )
         targets.append(Target(level.source, steps[index], shards or chunks))
+    described = _group_attributes(array, placements, axes, draft.format, name)
+    draft.writer.write_group(draft.container, draft.name, described)
     run(plan(array.source, targets, bool(array.traits.is_labels)), progress, client)
     if client is not None:
         _remove_half_written(draft.container)

@@ -17,7 +17,7 @@ from napari_volio.errors import DestinationError, LimitError, MetadataError, Pat
 from napari_volio.export.regions import VOXEL, Region
 from napari_volio.formats.stores.folder import write_atomically
 from napari_volio.geometry.axes import PHYSICAL
-from napari_volio.geometry.units import require_length, unit_symbol
+from napari_volio.geometry.units import is_length, parse_unit, unit_symbol
 
 _ENDS = ("begin", "end")
 _OTHER_COLUMNS = ("name", "unit", "plane", "outline")
@@ -125,12 +125,14 @@ def _region(row: Mapping[str, Any], number: int, decimal_comma: bool) -> Region:
         name = name[1:]
     unit = cells.get("unit", "")
     in_voxels = unit.lower() in (VOXEL, "voxels")
+    if unit and not in_voxels and not is_length(parse_unit(unit)):
+        raise ValueError(f"{unit!r} is no unit of length; use nm, um or voxel")
     pairs = (point.split(":") for point in cells.get("outline", "").strip("()").split())
     first, second = list(cells.get("plane") or "yx")
     return Region(
         name,
         spans,
-        VOXEL if in_voxels else require_length(unit) if unit else None,
+        VOXEL if in_voxels else parse_unit(unit),
         tuple((float(a), float(b)) for a, b in pairs),
         (first, second),
     )

@@ -65,7 +65,7 @@ class Region:
         ratios = [
             unit_ratio(unit, "second" if is_time(unit) else self.unit) for unit in array.units
         ]
-        return np.diag([*ratios, 1.0]) @ matrix
+        return np.asarray(np.diag([*ratios, 1.0]) @ matrix)
 
     def _box(self, array: Array, to_region: NDArray[Any]) -> Box | None:
         extent = array.shape[array.n_channel_dims :]

@@ -58,7 +58,7 @@ def write_sample(folder: Path) -> list[Path]:
     """In all five formats. The Zarr, which comes first, has the labels too."""
     raw, labels = make_sample()
     paths = [folder / f"tissue{suffix}" for suffix in (".zarr", ".n5", ".h5", ".ome.tif", ".klb")]
-    for path, name in zip(paths, ("raw", "raw_n5", "raw_hdf5", "raw_tiff"), strict=False):
+    for path, name in zip(paths, ("raw", "raw_n5", "raw_hdf5", "tiff"), strict=False):
         export_roi(raw, None, path, name, overwrite=True)
     export_roi(labels, None, paths[0], "cells", overwrite=True)
     write_atomically(paths[-1], _as_klb(raw[0]))

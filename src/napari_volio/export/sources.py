@@ -14,8 +14,9 @@ def storage_of(array: Array) -> list[Path]:
 def _found_in(data: Any) -> Iterator[Path]:
     """Through views, wrappers and dask graphs, down to our own, zarr's, h5py's or a memmap."""
     kind = type(data).__module__.partition(".")[0]
-    if kind == "zarr" and hasattr(data.store, "root"):
-        yield Path(data.store.root, data.path).resolve()
+    if kind == "zarr":
+        for folder in filter(None, (getattr(data.store, name, None) for name in ("root", "path"))):
+            yield Path(folder, data.path).resolve()
     elif kind == "h5py":
         yield Path(data.file.filename).resolve() / data.name.strip("/")
     elif kind == "numpy" and getattr(data, "filename", None):

@@ -63,7 +63,7 @@ def resolve_links(file: h5py.File, name: str, depth: int = 0) -> Path:
             return resolve_links(file, posixpath.join(done, link.path, rest), depth + 1)
         if isinstance(link, h5py.ExternalLink):
             other: Path = Path(file.filename).parent / link.filename
-            return other.resolve() / link.path.strip("/") / rest
+            return Path(other.resolve(), link.path.strip("/"), rest)
         done = posixpath.join(done, part)
     return Path(file.filename).resolve() / done.strip("/")
 

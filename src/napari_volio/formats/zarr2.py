@@ -38,7 +38,7 @@ def parse_fill_value(value: Any, dtype: np.dtype[Any]) -> Any:
     """Besides "NaN" and "Infinity", some writers quote plain numbers."""
     if isinstance(value, str):
         value = float(value) if dtype.kind == "f" or not value.isdecimal() else int(value)
-    return np.array(value or 0).astype(dtype)
+    return np.array(value or 0).astype(dtype).reshape(())
 
 
 class Zarr2Array(OneKeyPerChunk):

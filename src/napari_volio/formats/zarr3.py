@@ -11,7 +11,7 @@ import numpy as np
 from napari_volio.arrays.boxes import Box, Index, Shape, cell_box
 from napari_volio.arrays.chunked import checked_shape, voxel_dtype
 from napari_volio.arrays.source import Voxels
-from napari_volio.errors import FormatError, NotAVolumeError, OptionError
+from napari_volio.errors import FormatError, MetadataError, NotAVolumeError, OptionError
 from napari_volio.formats.codecs import Codec, refuse_unsafe
 from napari_volio.formats.keyed import Description, InStore
 from napari_volio.formats.spec import ArraySpec
@@ -92,6 +92,8 @@ class Zarr3Array(InStore):
         else:
             fill_value = parse_fill_value(fill, dtype)
         super().__init__(store, prefix, metadata["shape"], dtype, inner, fill_value)
+        if len(self.shards) != self.ndim:
+            raise MetadataError(f"{label}: shards {self.shards} do not fit the shape {self.shape}")
         kept = (
             "zarr_format",
             "node_type",

@@ -220,7 +220,11 @@ class Roi:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, RoiLike):
             return NotImplemented
-        return self.offset.is_close(other.get_offset()) and self.shape.is_close(other.get_shape())
+        roi = as_roi(other)
+        # By its end, since a shape that came from a subtraction has the offset's float error.
+        return self.begin.is_close(roi.begin) and (
+            self.shape.is_close(roi.shape) or (None not in self.end and self.end.is_close(roi.end))
+        )
 
     def __hash__(self) -> int:
         # Coarse, because equality forgives float error.

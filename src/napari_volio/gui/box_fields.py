@@ -61,7 +61,6 @@ class BoxFields(Container):
         for axis, line in self._rows.items():
             line.visible = axis in self._offered
         self._fill()
-        self._draw("x" in self._offered)
 
     def voxel_size(self, axis: str) -> float:
         low, high = self._extent[axis]
@@ -98,7 +97,7 @@ class BoxFields(Container):
         if value is not None and self.measure.value == VOXELS:
             value = self._extent[axis][0] + self.length(axis, value)
         self._spans[axis][end] = value
-        self._draw(self._box is not None)
+        self.draw()
         self._on_change()
 
     def _text(self, axis: str, value: float) -> str:
@@ -126,10 +125,14 @@ class BoxFields(Container):
         low, size = self._extent[axis][0], self.voxel_size(axis)
         begin = low + math.floor((at - low) / size) * size
         self.set_spans({axis: (begin, begin + size)})
-        self._draw(self._box is not None)
+        self.draw()
 
-    def _draw(self, wanted: bool) -> None:
-        """napari has no box tool, so the box is an image of one voxel, scaled to size."""
+    def draw(self) -> None:
+        """napari has no box tool, so the box is an image of one voxel, scaled to size.
+
+        Only for the user's actions: putting it back when it is removed would never let napari close.
+        """
+        wanted = "x" in self._offered
         if self._box is not None and (not wanted or self._box not in self._viewer.layers):
             box, self._box = self._box, None
             if box in self._viewer.layers:

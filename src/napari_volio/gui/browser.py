@@ -30,7 +30,7 @@ from napari_volio.export.built_pyramid import build_pyramid
 from napari_volio.export.ranges import numbers, parse_ranges
 from napari_volio.gui.browser_tools import CacheControls, WindowControls
 from napari_volio.gui.container_tree import ContainerTree
-from napari_volio.gui.controls import button, column, folded, plain_label, row
+from napari_volio.gui.controls import align_labels, button, column, folded, plain_label, row
 from napari_volio.gui.dialogs import notifying
 from napari_volio.gui.jobs import JobBar
 from napari_volio.gui.layers import add_layers, layer_data
@@ -122,6 +122,7 @@ class Browser(QScrollArea):
         layout.addWidget(self.tree, stretch=1)
         layout.addLayout(about)
         layout.addWidget(self._bottom.native)
+        align_labels(self._bottom.native)
         self.setWidget(content)
         self.setWidgetResizable(True)
         self.setMinimumWidth(320)

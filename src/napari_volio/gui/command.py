@@ -15,6 +15,7 @@ from napari_volio.datasets.opening import stored_volume
 from napari_volio.datasets.overrides import Overrides
 from napari_volio.errors import OptionError
 from napari_volio.export.batch import Output
+from napari_volio.export.built_pyramid import with_built_levels
 from napari_volio.geometry.units import is_length, unit_symbol
 from napari_volio.gui.shown import Shown
 
@@ -35,13 +36,13 @@ def export_command(output: Output, shown: Shown | None, options: Mapping[str, An
         or isinstance(next(array.source.leaves(whole(array.shape)), [None])[0], Painted)
     ):
         raise OptionError(f"{output.layer} is not as stored in a file; export it from here")
-    stored = Overrides(axes=shown.overrides.axes).apply(stored_volume(origin, cropped=True))
-    level = stored[origin.level]
+    stored = Overrides(axes=shown.overrides.axes).apply(with_built_levels(stored_volume(origin, cropped=True)))
+    level = stored.level(origin.level)
     box = box_within(array.source, level.source)
     turned = array.placement.affine != level.placement.affine and not np.allclose(
         array.placement.affine or 0, level.placement.affine or 0
     )
-    if box is None or turned or origin.filename.endswith(".volio-pyramid.zarr"):
+    if box is None or turned:
         raise OptionError(f"{output.layer} differs from its file; export it from here")
 
     flags: dict[str, object] = {"name": output.name, "axes": shown.overrides.axes}

@@ -7,7 +7,7 @@ from typing import Any
 
 from magicgui.widgets import Container, Label, PushButton
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QSizePolicy
+from qtpy.QtWidgets import QLabel, QSizePolicy
 
 
 def column(widgets: Sequence[Any], labels: bool = True, **options: Any) -> Any:
@@ -48,3 +48,11 @@ def folded(title: str, content: Any) -> Any:
     section = column([heading, content], labels=False)
     content.visible = False
     return section
+
+
+def align_labels(widget: Any) -> None:
+    """magicgui lines labels up only within one container."""
+    labels = [label for label in widget.findChildren(QLabel) if not label.wordWrap()]
+    width = max(label.fontMetrics().horizontalAdvance(label.text()) for label in labels)
+    for label in labels:
+        label.setMinimumWidth(width + 8)

@@ -22,7 +22,7 @@ from napari_volio.export.write_back import (
     was_interrupted,
     write_back,
 )
-from napari_volio.gui.controls import button, column, plain_label, row
+from napari_volio.gui.controls import align_labels, button, column, plain_label, row
 from napari_volio.gui.dialogs import confirm, notifying
 from napari_volio.gui.frame import Frame
 from napari_volio.gui.jobs import JobBar
@@ -63,7 +63,8 @@ class EditWidget(Container):
         hint = plain_label("The source changes only when you press Write back.")
         parts = [column([self.source]), self.picker, self.edit_button, hint, column([self.edited])]
         parts += [row([self.write_button, self.undo_button]), self.job]
-        super().__init__(widgets=parts, labels=False, scrollable=True)
+        super().__init__(widgets=parts, labels=False)
+        align_labels(self.native)
         self.native.layout().addStretch()
         self.source.changed.connect(self.picker.update)
         follow_layers(napari_viewer, self._layers_changed)

@@ -31,7 +31,7 @@ from napari_volio.export.region_files import save_regions
 from napari_volio.export.sources import storage_of
 from napari_volio.formats.codecs import NAMED
 from napari_volio.gui.command import export_command
-from napari_volio.gui.controls import button, column, folded, row
+from napari_volio.gui.controls import align_labels, button, column, folded, row
 from napari_volio.gui.dialogs import confirm, notifying
 from napari_volio.gui.jobs import JobBar
 from napari_volio.gui.layers import add_layers, layer_data
@@ -50,7 +50,8 @@ class ExportWidget(Container):
         self.layers = Select(
             choices=lambda _: [(item.name, item) for item in volume_layers(viewer)]
         )
-        self.layers.max_height = 64
+        self.layers.max_height = 80
+        self.layers.tooltip = "The layers to export; Ctrl or Shift picks several"
         self.picker = RegionPicker(
             viewer, lambda: list(self.layers.value), self._preview_timer.start
         )
@@ -90,12 +91,13 @@ class ExportWidget(Container):
         more = column([column(rare), row([self.save_button, self.copy_button])], labels=False)
         parts = [self.layers, self.picker, column([self.destination, self.template])]
         parts += [folded("More options", more), self.preview, self.export_button, self.job]
-        super().__init__(widgets=parts, labels=False, scrollable=True)
+        super().__init__(widgets=parts, labels=False)
+        align_labels(self.native)
         self.native.layout().setSpacing(3)
         self.native.layout().addStretch()
         self._preview_timer.setParent(self.native)
         self._preview_timer.timeout.connect(self.update_preview)
-        self.layers.changed.connect(self.picker.update)
+        self.layers.changed.connect(self.picker.update_and_draw)
         for widget in (self.destination, self.template, self.level):
             widget.changed.connect(lambda: self._preview_timer.start())
         follow_layers(viewer, self._layers_changed)

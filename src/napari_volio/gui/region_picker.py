@@ -61,8 +61,7 @@ class RegionPicker(Container):
         super().__init__(widgets=parts, labels=False)
         self.margins = (0, 0, 0, 0)
         self.native.layout().setSpacing(3)
-        self._updating = False
-        self.mode.changed.connect(self.update)
+        self.mode.changed.connect(self.update_and_draw)
         for widget in (self.shapes, self.points, self.mask, self.size, self.file, self.padding):
             widget.changed.connect(lambda: on_change())
         self.box.measure.changed.connect(lambda: on_change())
@@ -72,23 +71,21 @@ class RegionPicker(Container):
 
     def update(self) -> None:
         """Catch up with the viewer's layers and the chosen ones."""
-        if self._updating:  # drawing the box adds a layer
-            return
-        self._updating = True
-        try:
-            for combo in (self.shapes, self.points):
-                combo.reset_choices()
-                for layer in combo.choices:
-                    layer.events.data.connect(self._edited)
-                    layer.events.highlight.connect(self._edited)
-            for mode, panel in self._panels.items():
-                panel.visible = mode == self.mode.value
-            layers = self._layers()
-            first = volume_of(layers[0])[0] if layers else None
-            self.box.follow(first, World.of(self._viewer, layers), _RANGES[self.mode.value])
-        finally:
-            self._updating = False
+        for combo in (self.shapes, self.points):
+            combo.reset_choices()
+            for layer in combo.choices:
+                layer.events.data.connect(self._edited)
+                layer.events.highlight.connect(self._edited)
+        for mode, panel in self._panels.items():
+            panel.visible = mode == self.mode.value
+        layers = self._layers()
+        first = volume_of(layers[0])[0] if layers else None
+        self.box.follow(first, World.of(self._viewer, layers), _RANGES[self.mode.value])
         self._on_change()
+
+    def update_and_draw(self) -> None:
+        self.update()
+        self.box.draw()
 
     def _edited(self) -> None:
         self._on_change()

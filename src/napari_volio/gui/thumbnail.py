@@ -26,9 +26,8 @@ def thumbnail(volume: Multiscale) -> NDArray[np.uint8]:
     step = -(-max(sides) // SIDE)
     plane: Voxels = source.read(box).reshape(sides[-2:])[::step, ::step]
     if volume.traits.is_labels:
-        return (plane.astype("u8")[..., None] % 251 * np.array([97, 57, 173], "u8") % 256).astype(
-            "u1"
-        )
+        colors: Voxels = plane.astype("u8")[..., None] % 251 * np.array([97, 57, 173], "u8") % 256
+        return colors.astype("u1")
     values = np.nan_to_num(plane.astype("f8"), posinf=0, neginf=0)
     low, high = np.percentile(values, (0.5, 99.5))
     grey: Voxels = np.clip((values - low) / ((high - low) or 1), 0, 1) * 255

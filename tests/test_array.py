@@ -1,0 +1,181 @@
+import multiprocessing
+import os
+import pickle
+import subprocess
+import sys
+
+import dask.array as da
+import funlib.geometry as funlib
+import h5py
+import numpy as np
+import pytest
+import z5py
+import zarr
+from writers import noise, snapshot, write_h5, write_json, write_zarr
+
+import napari_volio as volio
+from napari_volio import Array, Roi, open_ds, prepare_ds
+
+ROI = Roi((-80, 6, 10), (400, 128, 96))
+SIZE = (40, 4, 4)
+
+
+def test_world_indexing():
+    data = noise((2, 10, 32, 24))
+    array = Array(data.copy(), ROI, SIZE)
+    part = funlib.Roi((0, 14, 18), (80, 8, 12))
+    assert (array.n_channel_dims, array.translation) == (1, (-60, 8, 12))
+    np.testing.assert_array_equal(array[part].to_ndarray(), data[:, 2:4, 2:4, 2:5])
+    np.testing.assert_array_equal(array[0, 17, 18], data[:, 2, 2, 2])
+    array[part] = 7
+    assert (array.data[:, 2:4, 2:4, 2:5] == 7).all() and (array.data == 7).sum() >= 24
+    padded = array.to_ndarray(ROI.grow((40, 0, 0), None), fill_value=0)
+    assert not padded[:, 0].any() and np.array_equal(padded[:, 1:], array.data)
+    assert array.intersect(Roi((280, 0, 0), (999, 999, 999))).shape == (2, 1, 32, 24)
+
+
+@pytest.mark.parametrize("roi", [Roi((-120, 6, 10), (80, 4, 4)), Roi((-80, 7, 10), (40, 4, 4))])
+def test_writes_outside_or_off_the_grid_are_refused(roi):
+    array = Array(np.zeros((10, 32, 24)), ROI, SIZE)
+    with pytest.raises(volio.RoiError):
+        array[roi] = 1
+    assert not array.data.any()
+
+
+@pytest.mark.parametrize("compressor", ["default", None, "zstd", {"id": "blosc", "cname": "lz4"}])
+@pytest.mark.parametrize("kind", ["v2.zarr", "v3.zarr", "a.n5", "a.h5"])
+def test_other_libraries_read_what_prepare_ds_writes(tmp_path, kind, compressor):
+    path, data = tmp_path / kind, noise((3, 10, 32, 24))
+    options = {
+        "compressor": compressor,
+        "zarr_format": 3 if "v3" in kind else None,
+        "num_channels": 3,
+    }
+    prepare_ds(path, "/volumes/raw", ROI, SIZE, "u2", write_size=(120, 40, 40), **options)[ROI] = (
+        data
+    )
+    opener = {".zarr": zarr.open_group, ".n5": z5py.File, ".h5": h5py.File}[path.suffix]
+    stored = opener(str(path), mode="r")["volumes/raw"]
+    np.testing.assert_array_equal(stored[:], data)
+    order = -1 if path.suffix == ".n5" else 1
+    assert list(stored.attrs["resolution"])[::order] == [40, 4, 4]
+    assert list(stored.attrs["offset"])[::order] == [-80, 6, 10]
+    again = open_ds(path / "volumes/raw")
+    assert (again.roi, again.chunk_shape) == (ROI, (3, 3, 10, 10))
+
+
+@pytest.mark.parametrize(
+    ("side", "chunk"), [(512, 256), (1009, 1009), (2018, 1009), (600, 300), (7, 7)]
+)
+def test_chunks_divide_the_write_size(tmp_path, side, chunk):
+    roi = Roi((0, 0), (4 * side, 4 * side))
+    array = prepare_ds(tmp_path / "a.zarr", "a", roi, (2, 2), "u1", write_size=(2 * side,) * 2)
+    assert array.chunk_shape == (chunk, chunk)
+
+
+@pytest.mark.parametrize("name", ["a.zarr", "a.n5", "a.h5"])
+def test_compatible_datasets_are_reused_and_others_named(tmp_path, name):
+    path = tmp_path / name
+    prepare_ds(path, "other", ROI, SIZE, "u1")[ROI] = 9
+    prepare_ds(path, "a", ROI, SIZE, "u1")[ROI] = 5
+    assert prepare_ds(path, "a", ROI, SIZE, "u1", delete=True)[-80, 6, 10] == 5
+    with pytest.raises(volio.IncompatibleDatasetError, match="dtype is uint8, not uint16"):
+        prepare_ds(path, "a", ROI, SIZE, "u2")
+    with pytest.raises(volio.IncompatibleDatasetError, match="ROI"):
+        prepare_ds(path, "a", ROI + 1, SIZE, "u1")
+    exact = {"write_size": (80, 16, 16), "force_exact_write_size": True}
+    with pytest.raises(volio.IncompatibleDatasetError, match="chunk"):
+        prepare_ds(path, "a", ROI, SIZE, "u1", **exact)
+    fresh = prepare_ds(path, "a", ROI, SIZE, "u1", delete=True, **exact)
+    assert fresh.chunk_shape == (2, 4, 4) and not fresh.to_ndarray().any()
+    assert (open_ds(path, "other").to_ndarray() == 9).all()
+
+
+@pytest.mark.parametrize("name", ["", "/", "..", "a/../..", "volumes", "volumes/raw/inner"])
+def test_delete_never_erases_a_tree(tmp_path, name):
+    path = write_zarr(tmp_path / "a.zarr", "volumes/raw", noise((4, 4)))
+    before = snapshot(tmp_path)
+    with pytest.raises(volio.VolioError):
+        prepare_ds(path, name, ROI, SIZE, "u1", delete=True)
+    assert snapshot(tmp_path) == before
+
+
+def test_an_existing_container_keeps_its_version(tmp_path):
+    path = write_zarr(tmp_path / "a.zarr", "raw", noise((4, 4)), version=3)
+    prepare_ds(path, "new", ROI, SIZE, "u1", zarr_format=2)
+    assert zarr.open_group(path, mode="r")["new"].metadata.zarr_format == 3
+
+
+@pytest.mark.skipif(os.name == "nt", reason="no umask")
+def test_files_follow_the_umask(tmp_path):
+    before = os.umask(0o002)
+    try:
+        prepare_ds(tmp_path / "a.zarr", "g/a", ROI, SIZE, "u1")[ROI] = 1
+    finally:
+        os.umask(before)
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")} == {0o664, 0o775}
+
+
+def test_attributes_set_by_a_daisy_script_move_the_dataset(tmp_path):
+    prepare_ds(tmp_path / "a.zarr", "a", ROI, SIZE, "u1")
+    zarr.open_array(tmp_path / "a.zarr/a").attrs["offset"] = [40, 0, 0]
+    assert open_ds(tmp_path / "a.zarr").translation == (60, 2, 2)
+
+
+def test_modes(tmp_path):
+    path = write_h5(tmp_path / "a.h5", "raw", noise((4, 4)))
+    before = snapshot(tmp_path)
+    with pytest.raises(volio.OptionError):
+        open_ds(path, "raw", mode="w")
+    with pytest.raises(volio.DatasetNotFoundError, match="it has: raw"):
+        open_ds(path, "new", mode="a")
+    with pytest.raises(volio.PathNotFoundError):
+        open_ds(tmp_path / "new.zarr", "raw", mode="a")
+    with pytest.raises(volio.ReadOnlyError):
+        open_ds(path)[Roi((0, 0), (1, 1))] = 0
+    assert snapshot(tmp_path) == before
+
+
+def test_a_container_spec_is_a_cropped_view(tmp_path):
+    data = noise((10, 32, 24))
+    write_zarr(tmp_path / "a.zarr", "raw", data, {"resolution": SIZE, "offset": ROI.offset})
+    spec = {"container": "../a.zarr", "offset": [0, 6, 10], "size": [80, 8, 4000]}
+    view = open_ds(write_json(tmp_path / "specs/crop.json", spec), "raw")
+    assert view.roi == Roi((0, 6, 10), (80, 8, 96))
+    np.testing.assert_array_equal(view.to_ndarray(), data[2:4, :2])
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize(
+    "method", [m for m in ("fork", "spawn") if m in multiprocessing.get_all_start_methods()]
+)
+def test_worker_processes_that_share_a_chunk_lose_nothing(tmp_path, version, method):
+    array = prepare_ds(tmp_path / "a.zarr", "a", ROI, SIZE, "u1", zarr_format=version)
+    array.to_ndarray()
+    with multiprocessing.get_context(method).Pool(2) as pool:
+        planes = [Roi((-80 + 40 * index, 6, 10), (40, 128, 96)) for index in range(10)]
+        pool.starmap(Array.__setitem__, [(array, roi, at + 1) for at, roi in enumerate(planes)])
+    assert array.to_ndarray()[:, 0, 0].tolist() == list(range(1, 11))
+
+
+def test_the_dask_view_is_a_correct_dask_array(tmp_path, reads):
+    data = noise((10, 32, 24))
+    view = open_ds(write_zarr(tmp_path / "a.zarr", "a", data)).to_dask()
+    part = view[2:9][::-2, 3, ..., None]
+    assert isinstance(part, da.Array) and not reads
+    np.testing.assert_array_equal(part, data[2:9][::-2, 3, ..., None])
+    assert (view * 2 + 1).sum().compute() == (data * 2 + 1).sum()
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(view))[3], data[3])
+    np.testing.assert_array_equal(view[[1, 5]].T, data[[1, 5]].T)
+    copy = view.copy()
+    view[1, 2:4] = 0
+    view[view > 100] = 100
+    expected = np.minimum(data, 100)
+    expected[1, 2:4] = 0
+    np.testing.assert_array_equal(view[1], expected[1])
+    np.testing.assert_array_equal(copy, data)
+
+
+def test_importing_loads_neither_napari_nor_qt():
+    code = "import sys, napari_volio.cli; print(sorted({'napari', 'qtpy', 'magicgui'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
