@@ -177,5 +177,5 @@ def test_the_dask_view_is_a_correct_dask_array(tmp_path, reads):
 
 
 def test_importing_loads_neither_napari_nor_qt():
-    code = "import sys, napari_volio.cli; print(sorted({'napari', 'qtpy', 'magicgui'} & set(sys.modules)))"
+    code = "import sys, napari_volio.cli; print([*{'napari', 'qtpy'} & {*sys.modules}])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

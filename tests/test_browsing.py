@@ -209,3 +209,12 @@ def test_a_built_pyramid_is_found_until_the_source_changes(tmp_path, drop, name,
     assert [level.shape[-1] for level in drop(path)[0].data] == [1100, 550, 275]
     open_ds(path, mode="r+")[Roi((0, 0, 0), (9, 1, 1))] = 500
     assert not drop(path)[0].multiscale
+
+
+@pytest.mark.parametrize("axes", [["z", "y", "x"], ["t", "y", "x"], ["c^", "y", "x"]])
+def test_whatever_the_third_axis_means_the_3d_view_is_bounded(tmp_path, drop, axes):
+    w.empty_zarr(
+        tmp_path / "a.zarr", "a", (5000, 1024, 1024), (1, 1024, 1024), attrs={"axis_names": axes}
+    )
+    coarsest = drop(tmp_path / "a.zarr")[0].data[-1]
+    assert max(coarsest.shape) <= 2048 and coarsest.nbytes <= 2**30

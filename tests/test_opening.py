@@ -114,7 +114,7 @@ def test_an_ordinary_folder_is_declined_and_unchanged(tmp_path):
         tmp_path / "attributes.json",
     ):
         assert get_reader(str(path)) is None
-    with pytest.raises(volio.FormatError, match="notes.txt"):
+    with pytest.raises(volio.FormatError, match=r"notes\.txt"):
         open_ds(tmp_path / "notes.txt")
     assert w.snapshot(tmp_path) == before
 

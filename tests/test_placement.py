@@ -307,3 +307,16 @@ def test_layers_of_one_drop_get_one_unit_and_matching_axes(tmp_path, drop):
     stack, video = drop(path)
     assert video.axis_labels == ("t", "z", "y", "x") and video.units[1:] == stack.units
     np.testing.assert_allclose(video.scale[-2:], stack.scale[-2:])
+
+
+def test_bigdataviewer_n5_without_its_xml(tmp_path):
+    path = tmp_path / "a.n5"
+    for time in range(2):
+        w.write_n5(path, f"setup0/timepoint{time}/s0", DATA)
+        w.write_n5(path, f"setup0/timepoint{time}/s1", HALF)
+        w.write_json(
+            path / f"setup0/timepoint{time}/attributes.json",
+            {"multiScale": True, "resolution": [2, 2, 9]},
+        )
+    w.write_json(path / "setup0/attributes.json", {"downsamplingFactors": [[1, 1, 1], [2, 2, 1]]})
+    assert placed(open_multiscale(path)[1]) == ((1, 9, 4, 4), (0, 0, 0, 0), (0, 0, 1, 1))

@@ -31,7 +31,8 @@ def test_a_name_is_never_a_formula(tmp_path):
     "content",
     [
         "name,unit,x_begin,x_end\nété,µm,1.5,2000\n".encode(),
-        "\ufeffsep=;\r\nName;Unit;X begin;X end;comment\r\nété;um;1,5;2,00E+03;nice\r\n;;;;\r\n".encode(),
+        "\ufeffsep=;\r\nMy ROIs\r\nName;Unit;X begin;X end;note\r\n"
+        "été;um;1,5;2,00E+03;nice\r\n;;;;\r\n".encode(),
         "x_end\tx_begin\tunit\tname\t\r\n2000 \t 1.5\tmicron\tété\t\r\n".encode("utf-16"),
     ],
 )
@@ -49,7 +50,8 @@ def test_as_spreadsheets_save_it(tmp_path, content):
         (b"x_begin,x_end\n5,1\n", "not below"),
         (b"name,x_begin,x_end\n\xe9,0,1\n", "UTF-8"),
         (b"unit,x_begin,x_end\nfurlong,0,1\n", "furlong"),
-        (b"", "no list"),
+        (b"x_begin;x_end\n0;1.024\n", "ambiguous"),
+        (b"", "no header"),
     ],
 )
 def test_what_is_unclear_is_refused(tmp_path, content, cause):

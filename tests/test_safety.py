@@ -217,7 +217,10 @@ def test_cancelling_or_an_unreadable_chunk_changes_nothing(tmp_path, source, nam
 
 @pytest.mark.parametrize("name", NAMES[:3])
 def test_exports_into_one_container_at_once_all_arrive(tmp_path, source, name):
-    code = "for i in range(3): volio.export_roi(volio.open_ds(sys.argv[1]), None, sys.argv[2], f'g/{sys.argv[3]}{i}')"
+    code = """
+for i in range(3):
+    volio.export_roi(volio.open_ds(sys.argv[1]), None, sys.argv[2], f"g/{sys.argv[3]}{i}")
+"""
     with ThreadPoolExecutor(6) as pool:
         runs = [
             pool.submit(run_script, code, tmp_path / "in.zarr", tmp_path / name, n) for n in "ab"

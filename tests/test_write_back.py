@@ -12,7 +12,8 @@ from napari_volio.export.built_pyramid import with_built_levels
 IDS = w.noise((3, 5, 140), "u4").repeat(2, 0).repeat(8, 1).repeat(8, 2)
 REGION = Roi((42, 12, 400), (12, 20, 300))
 EDIT = """
-checkout = volio.check_out(volio.open_multiscale(sys.argv[1]), volio.Roi((42, 12, 400), (12, 20, 300)))
+region = volio.Roi((42, 12, 400), (12, 20, 300))
+checkout = volio.check_out(volio.open_multiscale(sys.argv[1]), region)
 checkout.voxels[...] = 999
 volio.write_back(checkout)
 """
@@ -56,7 +57,7 @@ def test_all_levels_are_updated_and_undone(tmp_path, name, options):
 
 def test_a_changed_source_is_refused_but_a_neighbours_edit_is_kept(tmp_path):
     volume = stored(tmp_path / "a.zarr")
-    mine, overlapping = check_out(volume, REGION), check_out(volume, REGION + (0, 5, 0))
+    mine, overlapping = check_out(volume, REGION), check_out(volume, REGION.shift((0, 5, 0)))
     beside = check_out(volume, Roi((42, 12, 390), (4, 4, 10)))
     for value, checkout in enumerate((mine, overlapping, beside), 500):
         checkout.voxels[...] = value

@@ -103,7 +103,7 @@ def test_the_current_view(user, ready):
 
 
 def test_points_to_a_list_and_back(user, ready, tmp_path, monkeypatch):
-    widget, _, out = ready
+    widget, _, _ = ready
     widget.picker.mode.value = region_picker.POINTS
     user.press(widget.picker.new_points)
     widget.picker.points.value.data = [[2, 10, 10], [3, 50, 60]]

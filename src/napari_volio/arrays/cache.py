@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import psutil
@@ -67,15 +67,13 @@ class ChunkCache:
             self._released.extend(self._owned)
             self._trim()
 
-    def find(self, owner: int, indices: Sequence[Index]) -> list[NDArray[Any] | None]:
-        found = []
+    def find(self, owner: int, index: Index) -> NDArray[Any] | None:
+        key = owner, index
         with self._lock:
-            for index in indices:
-                chunk = self._chunks.get((owner, index))
-                if chunk is not None:
-                    self._chunks.move_to_end((owner, index))
-                found.append(chunk)
-        return found
+            chunk = self._chunks.get(key)
+            if chunk is not None:
+                self._chunks.move_to_end(key)
+        return chunk
 
     def add(self, owner: int, index: Index, chunk: NDArray[Any]) -> None:
         cost = _cost(chunk)

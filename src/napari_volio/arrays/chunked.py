@@ -141,29 +141,31 @@ class Chunked(Leaf):
         cache.release(self._owner)
 
     def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
-        cuts = list(cut(box, self.chunks))
-        if cached:
-            found = cache.find(self._owner, [index for index, _, _ in cuts])
-            for chunk, (_, in_chunk, in_box) in zip(found, cuts, strict=True):
-                if chunk is not None:
-                    out[in_box] = chunk[in_chunk]
-            cuts = [item for item, chunk in zip(cuts, found, strict=True) if chunk is None]
-        return [partial(self._fetch, batch, out, cached) for batch in self._batches(cuts)]
+        missing = []
+        # No list of all the cuts: thousands of live tuples a step set off full garbage collections.
+        for item in cut(box, self.chunks):
+            index, in_chunk, in_box = item
+            chunk = cache.find(self._owner, index) if cached else None
+            if chunk is None:
+                missing.append(item)
+            else:
+                out[in_box] = chunk[in_chunk]
+        return [partial(self._fetch, batch, out, cached) for batch in self._batches(missing)]
 
     def prefetch_tasks(self, box: Box) -> list[Task]:
-        cuts = list(cut(box, self.chunks))
-        found = cache.find(self._owner, [index for index, _, _ in cuts])
-        missing = [item for item, chunk in zip(cuts, found, strict=True) if chunk is None]
+        missing = self._uncached(cut(box, self.chunks))
         return [partial(self._prefetch, batch) for batch in self._batches(missing, limits.MIB)]
+
+    def _uncached(self, cuts: Iterable[Cut]) -> list[Cut]:
+        return [item for item in cuts if cache.find(self._owner, item[0]) is None]
 
     def _batches(self, cuts: list[Cut], nbytes: int = _BATCH_BYTES) -> list[list[Cut]]:
         size = max(1, min(nbytes // self.chunk_bytes, len(cuts) // (2 * self.workers)))
         return [cuts[start : start + size] for start in range(0, len(cuts), size)]
 
     def _prefetch(self, cuts: list[Cut]) -> None:
-        found = cache.find(self._owner, [index for index, _, _ in cuts])
-        if any(chunk is None for chunk in found):
-            self._fetch(cuts, None, cached=True)
+        if missing := self._uncached(cuts):
+            self._fetch(missing, None, cached=True)
 
     def _fetch(self, cuts: list[Cut], out: Voxels | None, cached: bool) -> None:
         writes = self._writes

@@ -15,7 +15,7 @@ from napari_volio.arrays.source import Source
 from napari_volio.arrays.tree import Node
 from napari_volio.arrays.views import Reinterpreted
 from napari_volio.conventions.bdv_xml import SpimData
-from napari_volio.conventions.pyramid import Level, build
+from napari_volio.conventions.pyramid import Level, alone, build
 from napari_volio.conventions.stacking import stacked
 from napari_volio.conventions.statement import Contents, Statement
 from napari_volio.geometry.axes import SPATIAL
@@ -62,6 +62,9 @@ class _Dataset:
     def _view_path(self, setup: int, time: int) -> str:
         return f"t{time:05d}/s{setup:02d}" if self.is_hdf5 else f"setup{setup}/timepoint{time}"
 
+    def _array_path(self, setup: int, time: int, level: int) -> str:
+        return self._view_path(setup, time) + (f"/{level}/cells" if self.is_hdf5 else f"/s{level}")
+
     def setups(self) -> list[int]:
         if self.xml:
             return list(self.xml.setups)
@@ -105,18 +108,19 @@ class _Dataset:
         return build(partial(self._level, setup, times, *item) for item in enumerate(rows))
 
     def _level(self, setup: int, times: Sequence[int], level: int, factors: list[float]) -> Level:
-        inner = f"{level}/cells" if self.is_hdf5 else f"s{level}"
         present = [(at, time) for at, time in enumerate(times) if self._has_view(setup, time)]
-        paths = {(at,): f"{self._view_path(setup, time)}/{inner}" for at, time in present}
+        paths = {(at,): self._array_path(setup, time, level) for at, time in present}
         stated_type = self.root.require(self._setup_path(setup)).attrs.get("dataType")
         view = partial(_as_stated, stated_type == "int16" or not self.is_hdf5)
         node = stacked(self.root, (len(times),), paths, view)  # type: ignore[arg-type]
         axes = ("t", *SPATIAL) if len(times) > 1 else SPATIAL
         statement = Statement("BigDataViewer", axes, SPATIAL, factors=factors[::-1])
         if self.xml:
-            node.attrs, node.x_first = {}, False
-            statement = self._registered(statement, setup, present[0][1], self.xml)
-        return Level(node, statement)
+            return Level(node, self._registered(statement, setup, present[0][1], self.xml))
+        # Some writers repeat the voxel size in the container, in one of the other conventions.
+        finest = self.root.require(self._array_path(setup, present[0][1], 0))
+        stated = alone(finest)[0]
+        return Level(node, replace(statement, voxel_size=stated.voxel_size, units=stated.units))
 
     @staticmethod
     def _registered(statement: Statement, setup: int, time: int, xml: SpimData) -> Statement:

@@ -1,6 +1,6 @@
 """Arrays that a container keeps apart, one a channel or time point, as one node."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -17,23 +17,23 @@ def stacked(
     grid: Shape,
     paths: Mapping[Index, str],
     view: Callable[[Node], Source],
-    holders: Sequence[Node] = (),
 ) -> Node:
-    """Axes of `grid` that have length 1 are left out. A cell without a path is blank."""
+    """Axes of `grid` that have length 1 are left out. A cell without a path is blank.
+
+    The node has no attributes and no parent, so that only its caller places it.
+    """
     sample = root.require(next(iter(paths.values())))
     long = [axis for axis, size in enumerate(grid) if size > 1]
     if not long:
-        node = Node(
-            sample.container, sample.parent, sample.name, sample.attrs, partial(view, sample)
-        )
-        node.x_first, node.locations = sample.x_first, sample.locations
+        node = Node(sample.container, open_source=partial(view, sample))
+        node.path, node.locations = sample.path, sample.locations
         return node
     cells = {tuple(index[axis] for axis in long): path for index, path in paths.items()}
     first = _raised(view(sample), len(long))
     counts = (*(grid[axis] for axis in long), *[1] * (first.ndim - len(long)))
     open_cell = partial(_open, root, cells, view, len(long), first.dtype)
     node = Node(root.container, open_source=partial(Mosaic, first, counts, open_cell))
-    node.locations = tuple(path for holder in holders or [root] for path in holder.locations)
+    node.locations = root.locations
     return node
 
 

@@ -26,7 +26,7 @@ from napari_volio.arrays.source import Source, Voxels
 from napari_volio.arrays.threads import run_all
 from napari_volio.limits import MIB
 
-BLOCK_BYTES = 64 * MIB
+BLOCK_BYTES = 32 * MIB
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,9 @@ def with_built_levels(volume: Multiscale, mode: str = "r") -> Multiscale:
             stamp = destination.container / destination.name / _STAMP
             if stamp.read_bytes() == _stamp(volume).encode():
                 built = open_multiscale(destination.container, destination.name, mode)
-                return Multiscale([*volume, *(_continuing(volume, *item) for item in enumerate(built))])
+                return Multiscale(
+                    [*volume, *(_continuing(volume, *item) for item in enumerate(built))]
+                )
     return volume
 
 
@@ -90,8 +92,12 @@ def _continuing(volume: Multiscale, index: int, level: Array) -> Array:
     """The source's own metadata may have been corrected since, so only the factors are taken."""
     made_from = Coordinate(level.traits.provenance["voxel_size"])
     placement = volume[-1].placement.coarser(level.voxel_size / made_from)
-    held_in = (path for array in (level, *volume) if array.origin for path in array.origin.locations)
-    origin = volume[0].origin and replace(volume[0].origin, level=len(volume) + index, locations=tuple(held_in))
+    held_in = (
+        path for array in (level, *volume) if array.origin for path in array.origin.locations
+    )
+    origin = volume[0].origin and replace(
+        volume[0].origin, level=len(volume) + index, locations=tuple(held_in)
+    )
     return Array.placed(level.data, placement, level.channel_axes, volume.traits, origin)
 
 

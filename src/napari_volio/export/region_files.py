@@ -23,6 +23,7 @@ _ENDS = ("begin", "end")
 _OTHER_COLUMNS = ("name", "unit", "plane", "outline")
 # A spreadsheet would run a cell that starts so as a formula.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_GEOMETRIC = re.compile(r"(^|_)[tzyx](_|$|\d|min|max)|^unit")
 _WIDE_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
@@ -71,22 +72,25 @@ def load_regions(filename: PathLike) -> list[Region]:
         raise MetadataError(f"{path} is not UTF-8; save it as 'CSV UTF-8'") from None
     with parsing(str(path), "the list"):
         is_json = path.suffix.lower() == ".json"
-        rows, decimal_comma = (json.loads(text), False) if is_json else _table(text)
+        rows, delimiter = (json.loads(text), "") if is_json else _table(text)
         if not isinstance(rows, list) or not rows:
             raise ValueError("it holds no list of regions")
     regions = []
     for number, row in enumerate(rows, 1):
         with parsing(str(path), f"region {number}"):
-            regions.append(_region(row, number, decimal_comma))
+            regions.append(_region(row, number, delimiter))
     return regions
 
 
-def _table(text: str) -> tuple[list[dict[str, str]], bool]:
-    """Spreadsheets part cells by comma, semicolon or tab, and may add a `sep=` line."""
-    text = re.sub(r'\A\s*("?sep=."?\s*[\r\n]+)?', "", text)
-    delimiter = max(",;\t", key=text.partition("\n")[0].count)
-    cells = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    header, *rows = [row for row in cells if "".join(row).strip()] or [[]]
+def _table(text: str) -> tuple[list[dict[str, str]], str]:
+    """Rows and the delimiter. Spreadsheets use comma, semicolon or tab, and may add lines on top."""
+    first = re.search(r"(?i)(?<![^\r\n])[^\r\n]*\b[tzyx][\s_\-]+(begin|end)\b[^\r\n]*", text)
+    if first is None:
+        raise ValueError("no header names x_begin, x_end or the like")
+    delimiter = max(",;\t", key=first[0].count)
+    body = io.StringIO(text[first.start() :], newline="")
+    cells = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
+    header, *rows = [row for row in cells if "".join(row).strip()]
     names = [_column(name) for name in header if name.strip()]
     if len(set(names)) < len(names):
         raise ValueError("two columns have the same name")
@@ -95,26 +99,24 @@ def _table(text: str) -> tuple[list[dict[str, str]], bool]:
             raise ValueError(
                 f"the row {row} has more cells than the header; is there a decimal comma?"
             )
-    return [dict(zip(header, row, strict=False)) for row in rows], delimiter != ","
+    return [dict(zip(header, row, strict=False)) for row in rows], delimiter
 
 
 def _column(name: str) -> str:
     return re.sub(r"[\s_\-]+", "_", name.strip().lower())
 
 
-def _region(row: Mapping[str, Any], number: int, decimal_comma: bool) -> Region:
+def _region(row: Mapping[str, Any], number: int, delimiter: str) -> Region:
     cells = {_column(key): str(value).strip() for key, value in row.items() if value is not None}
     known = {*_OTHER_COLUMNS, *(f"{axis}_{end}" for axis in PHYSICAL for end in _ENDS)}
-    if misspelt := [
-        key for key in cells if key not in known and re.match(r"[tzyx](_|$)|unit", key)
-    ]:
+    if misspelt := [key for key in cells if key not in known and _GEOMETRIC.search(key)]:
         raise ValueError(f"unknown column {misspelt[0]!r}; use unit, x_begin, x_end and so on")
     spans = {}
     for axis in PHYSICAL:
         begin, end = (cells.get(f"{axis}_{end}") for end in _ENDS)
         if begin or end:
-            low = _number(begin, decimal_comma) if begin else -math.inf
-            high = _number(end, decimal_comma) if end else math.inf
+            low = _number(begin, delimiter) if begin else -math.inf
+            high = _number(end, delimiter) if end else math.inf
             if not low < high:
                 raise ValueError(f"{axis}_begin {begin} is not below {axis}_end {end}")
             spans[axis] = (low, high)
@@ -138,7 +140,10 @@ def _region(row: Mapping[str, Any], number: int, decimal_comma: bool) -> Region:
     )
 
 
-def _number(text: str, decimal_comma: bool) -> float:
-    if "," in text and (not decimal_comma or "." in text):
+def _number(text: str, delimiter: str) -> float:
+    """Where cells are parted by semicolons, a comma is the decimal mark."""
+    grouped = re.fullmatch(r"-?[1-9]\d{0,2}([.,])\d{3}", text)
+    could_be_thousands = grouped and (grouped[1] == ".") == (delimiter == ";")
+    if could_be_thousands or ("," in text and ("." in text or delimiter not in (";", "\t"))):
         raise ValueError(f"{text!r} is ambiguous; save numbers without thousands separators")
     return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))

@@ -130,7 +130,7 @@ class BoxFields(Container):
     def draw(self) -> None:
         """napari has no box tool, so the box is an image of one voxel, scaled to size.
 
-        Only for the user's actions: putting it back when it is removed would never let napari close.
+        Only for the user's actions: if it came back when removed, napari could never close.
         """
         wanted = "x" in self._offered
         if self._box is not None and (not wanted or self._box not in self._viewer.layers):

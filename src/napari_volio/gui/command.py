@@ -36,7 +36,9 @@ def export_command(output: Output, shown: Shown | None, options: Mapping[str, An
         or isinstance(next(array.source.leaves(whole(array.shape)), [None])[0], Painted)
     ):
         raise OptionError(f"{output.layer} is not as stored in a file; export it from here")
-    stored = Overrides(axes=shown.overrides.axes).apply(with_built_levels(stored_volume(origin, cropped=True)))
+    stored = Overrides(axes=shown.overrides.axes).apply(
+        with_built_levels(stored_volume(origin, cropped=True))
+    )
     level = stored.level(origin.level)
     box = box_within(array.source, level.source)
     turned = array.placement.affine != level.placement.affine and not np.allclose(

@@ -38,10 +38,6 @@ def _plane(array: Array, sides: Sequence[int] | None = None) -> Box:
     return whole((*[1] * (len(array.shape) - 2), *(sides or array.shape[-2:])))
 
 
-def _has_depth(array: Array) -> bool:
-    return len(array.placement.axes) > 2 and array.shape[-3] > 1
-
-
 def needs_window(volume: Multiscale) -> bool:
     coarsest = volume[-1]
     if coarsest.source.decoded_bytes(_plane(coarsest)) > PLANE_BYTES:
@@ -53,7 +49,7 @@ def needs_window(volume: Multiscale) -> bool:
 
 
 def _is_stack(array: Array) -> bool:
-    return _has_depth(array) and array.placement.axes[-3] != "t"
+    return array.placement.axes[-3:-2] not in ((), ("t",)) and array.shape[-3] > 1
 
 
 def windowed(volume: Multiscale, centre: Sequence[float] | None = None) -> Multiscale:
@@ -73,20 +69,14 @@ def windowed(volume: Multiscale, centre: Sequence[float] | None = None) -> Multi
     columns = zip(
         fractions, sides, coarsest.shape[-count:], coarsest.source.chunks[-count:], strict=True
     )
-    starts = [
-        max(
-            0,
-            min(
-                round((fraction * size - side / 2) / chunk) * chunk
-                if chunk < side
-                else round(fraction * size - side / 2),
-                size - side,
-            ),
-        )
-        for fraction, side, size, chunk in columns
-    ]
+    starts = [_window_start(*column) for column in columns]
     box = (*whole(coarsest.shape[:-count]), *box_at(starts, sides))
     return volume.crop(coarsest.roi_of(box))
+
+
+def _window_start(fraction: float, side: int, size: int, chunk: int) -> int:
+    step = chunk if chunk < side else 1
+    return max(0, min(round((fraction * size - side / 2) / step) * step, size - side))
 
 
 def display_levels(volume: Multiscale) -> list[Source]:
@@ -96,7 +86,7 @@ def display_levels(volume: Multiscale) -> list[Source]:
         fitted = window(level.source, _box_over(level, volume[0]))
         if _is_smaller(fitted.shape, levels[-1].shape):
             levels.append(fitted)
-    for factors in _missing_steps(volume[0], levels[-1].shape):
+    for factors in _missing_steps(volume[0], levels[-1].shape, len(levels) > 1):
         levels.append(Downsampled(levels[-1], factors, bool(volume.traits.is_labels)))
     if isinstance(levels[-1], Downsampled):
         levels[-1] = Rationed(levels[-1], volume[0].label)
@@ -121,20 +111,27 @@ def _box_over(level: Array, finest: Array) -> Box:
     return tuple(box)
 
 
-def _missing_steps(finest: Array, shape: Shape) -> list[Shape]:
-    """z is halved only where it must be: a plane of such a level needs several stored ones."""
+def _missing_steps(finest: Array, shape: Shape, has_levels: bool) -> list[Shape]:
+    """The 3D view takes the last three axes, whatever they mean.
+
+    The first of them is halved only where it must be, since a plane of such a level needs several
+    stored ones. y and x are always halved, or napari would choose the level at any zoom.
+    """
     steps: list[Shape] = []
-    deep, stack = _has_depth(finest), _is_stack(finest)
-    limit = TEXTURE_SIDE_3D if deep else TEXTURE_SIDE_2D
+    deep = len(finest.placement.axes) > 2 or finest.n_channel_dims > finest.traits.rgb
     while True:
-        nbytes = math.prod(shape[-3:] if stack else shape[-2:]) * finest.dtype.itemsize
-        factors = [1] * len(shape)
-        if max(shape[-2:]) > limit or nbytes > COARSEST_BYTES:
-            factors[-2:] = [min(2, size) for size in shape[-2:]]
-        if stack and shape[-3] > limit:
-            factors[-3] = 2
-        if math.prod(factors) == 1:
+        # Of a single level, napari itself thins out what is beyond the texture limit.
+        in_3d = deep and (has_levels or bool(steps) or _is_stack(finest))
+        sides = shape[-3:] if in_3d else shape[-2:]
+        nbytes = math.prod(shape[-3:] if deep else sides) * finest.dtype.itemsize
+        if (
+            max(sides) <= (TEXTURE_SIDE_3D if in_3d else TEXTURE_SIDE_2D)
+            and nbytes <= COARSEST_BYTES
+        ):
             return steps
+        factors = [1] * (len(shape) - 2) + [min(2, size) for size in shape[-2:]]
+        if deep and shape[-3] > TEXTURE_SIDE_3D:
+            factors[-3] = 2
         steps.append(tuple(factors))
         shape = ceil_divide(shape, factors)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import napari
+from napari.utils.notifications import notification_manager
 
 from napari_volio.gui.layers import add_layers
 from napari_volio.gui.reader import read
@@ -17,8 +18,9 @@ _WIDGETS = ("Export ROI", "Browse volumes", "Edit region")
 def open_viewer(paths: Sequence[str], viewer: Any = None) -> tuple[Any, dict[str, Any]]:
     """The viewer, and its widgets by name, with Export ROI in front."""
     viewer = viewer or napari.Viewer(title="napari-volio")
-    for path in paths:
-        add_layers(viewer, read(path))
+    with notification_manager:  # so that warnings show in the window
+        for path in paths:
+            add_layers(viewer, read(path))
     docked = [
         viewer.window.add_plugin_dock_widget("napari-volio", name, tabify=True) for name in _WIDGETS
     ]

@@ -1,0 +1,38 @@
+VENV ?= .venv
+BIN := $(VENV)/bin
+HAS_DISPLAY := $(DISPLAY)$(WAYLAND_DISPLAY)
+
+.PHONY: demo test lint bench docs dist
+
+demo: $(VENV)/.app
+	$(if $(HAS_DISPLAY),scripts/with-display) $(BIN)/volio demo
+
+test: $(VENV)/.test
+	scripts/with-display $(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.test $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/npe2 validate napari.yaml
+
+bench: $(VENV)/.bench
+	$(BIN)/pip install --quiet pyklb || echo "pyklb does not build here, so it is left out."
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+docs: $(VENV)/.lint
+	$(BIN)/mkdocs build --strict
+
+dist: $(VENV)/.lint
+	$(BIN)/python -m build
+
+$(VENV)/.app: pyproject.toml
+	test -x $(BIN)/pip || scripts/make-venv $(VENV)
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	$(BIN)/pip install --quiet --editable '.[qt]'
+	touch $@
+
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.app
+	$(BIN)/pip install --quiet --editable '.[qt]' --group $(subst .,,$(@F))
+	touch $@

@@ -1,0 +1,184 @@
+"""Our reader beside its peers, in one run. Prints Markdown tables; see docs/performance.md."""
+
+import argparse
+import importlib.util
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import data
+
+OURS = "napari-volio"
+# Each file's peers, and the goals for the first plane and for a step.
+BROWSED = {
+    "lz4.zarr": (["dask", "napari-ome-zarr"], 10, 15),
+    "zstd-sharded.zarr": (["dask", "napari-ome-zarr"], 10, 15),
+    "gzip.zarr": (["dask", "napari-ome-zarr"], 4, 15),
+    "gzip.n5": (["napari-n5"], 4, 15),
+    "gzip.h5": (["dask"], 4, 15),
+    "tiled.tif": (["dask"], 2, 2),
+    "striped.tif": (["dask"], 2, 2),
+}
+
+
+def installed(who):
+    return importlib.util.find_spec(who.replace("-", "_")) is not None
+
+
+def table(*header):
+    print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+
+
+def line(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def ms(seconds):
+    return f"{1000 * seconds:,.{int(seconds < 0.02)}f}"
+
+
+def mb(nbytes):
+    return f"{nbytes / 1e6:,.0f}"
+
+
+def against(ratio, goal, at_most=False):
+    met = ratio <= goal if at_most else ratio >= goal
+    return f"{ratio:.{1 if ratio >= 3 else 2}f}×" + ("" if met else f" (goal {goal}×: missed)")
+
+
+class Bench:
+    def __init__(self, folder, repeats):
+        self.folder, self.repeats = folder, repeats
+        self.browsed = {}
+
+    def measure(self, job, name, who=OURS, repeats=None):
+        command = [
+            sys.executable,
+            Path(__file__).with_name("measure.py"),
+            job,
+            self.folder,
+            name,
+            who,
+        ]
+        runs = []
+        for _ in range(repeats or self.repeats):
+            run = subprocess.run(command, capture_output=True, text=True)
+            if run.returncode:
+                sys.exit(f"{job} {name} {who} failed:\n{run.stderr}")
+            runs.append(json.loads(run.stdout.splitlines()[-1]))
+        return {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+
+    def browse(self):
+        table(
+            "File",
+            "Peer",
+            "First plane, ms: ours / peer",
+            "Faster",
+            "Step, ms: ours / peer",
+            "Faster",
+            "MB above idle: ours / peer",
+        )
+        for name, (peers, first_goal, step_goal) in BROWSED.items():
+            ours = self.measure("browse", name)
+            self.browsed[name] = ours, []
+            for peer in peers:
+                if not installed(peer):
+                    line(name, peer, "not installed", *[""] * 4)
+                    continue
+                theirs = self.measure("browse", name, peer)
+                self.browsed[name][1].append(theirs)
+                cells = []
+                for key, goal in (("first", first_goal), ("step", step_goal)):
+                    cells += [
+                        f"{ms(ours[key])} / {ms(theirs[key])}",
+                        against(theirs[key] / ours[key], goal),
+                    ]
+                line(name, peer, *cells, f"{mb(ours['above_idle'])} / {mb(theirs['above_idle'])}")
+
+    def cold(self):
+        table("File", "Cold plane, ms", "Bare read, ms", "Ours over bare")
+        for name in BROWSED:
+            ours, bare = (
+                self.measure("cold", name, who, 2 * self.repeats + 1)["time"]
+                for who in (OURS, "bare")
+            )
+            line(name, ms(ours), ms(bare), against(ours / bare, 1.3, at_most=True))
+
+    def scroll(self):
+        table("File", "Slowest step at 20 a second, ms", "Cold plane in napari, ms", "Share")
+        for name in ("gzip.zarr", "gzip.n5", "gzip.h5"):
+            slowest = self.measure("scroll", name)["slowest"]
+            cold = (self.browsed.get(name) or [self.measure("browse", name)])[0]["cold"]
+            line(name, ms(slowest), ms(cold), against(slowest / cold, 0.2, at_most=True))
+
+    def others(self):
+        table("Work", "Ours", "Beside", "Ratio")
+        ours = self.measure("whole", "bzip2.klb")["time"]
+        if installed("pyklb"):
+            theirs = self.measure("whole", "bzip2.klb", "pyklb")["time"]
+            line(
+                "Read a whole KLB",
+                f"{ms(ours)} ms",
+                f"pyklb: {ms(theirs)} ms",
+                against(theirs / ours, 0.9),
+            )
+        else:
+            line("Read a whole KLB", f"{ms(ours)} ms", "pyklb is not installed", "")
+        small, large = (self.measure("tile", name) for name in ("1e3.zarr", "1e9.zarr"))
+        cells = [f"{ms(run['time'])} ms, {mb(run['peak'])} MB in all" for run in (large, small)]
+        line(
+            "Open and show a tile, 10⁹ chunks",
+            cells[0],
+            f"10³ chunks: {cells[1]}",
+            against(large["time"] / small["time"], 3, at_most=True),
+        )
+
+    def export(self):
+        table("Export", "Time, ms", "MB above idle", "Faster")
+        ours, theirs = (self.measure("export", "lz4.zarr/0", who) for who in (OURS, "dask"))
+        line("dask, one level", ms(theirs["time"]), mb(theirs["above_idle"]), "")
+        line(
+            "Ours, with pyramid",
+            ms(ours["time"]),
+            mb(ours["above_idle"]),
+            against(theirs["time"] / ours["time"], 3),
+        )
+        large = self.measure("export", "ten-times.zarr", repeats=1)
+        line("Ours, ten times the volume", ms(large["time"]), mb(large["above_idle"]), "")
+
+    def plot(self, path):
+        from matplotlib.figure import Figure
+
+        figure = Figure((9, 3.4), layout="constrained")
+        rows = {name: pair for name, pair in self.browsed.items() if pair[1]}
+        panels = figure.subplots(1, 2, sharey=True)
+        for axes, key, title in zip(
+            panels, ("first", "step"), ("Drop to first plane", "One z step"), strict=True
+        ):
+            ours = [1000 * own[key] for own, _ in rows.values()]
+            best = [1000 * min(peer[key] for peer in peers) for _, peers in rows.values()]
+            axes.hlines(list(rows), ours, best, color="0.8", zorder=0)
+            axes.scatter(ours, list(rows), color="#0072b2", label=OURS)
+            axes.scatter(best, list(rows), color="#d55e00", marker="s", label="fastest peer")
+            axes.set(title=title, xscale="log", xlabel="milliseconds")
+        panels[0].invert_yaxis()
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+        figure.savefig(path, dpi=110)
+
+
+if __name__ == "__main__":
+    parts = ["browse", "cold", "scroll", "others", "export"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=Path("build/bench"), help="needs 8 GB")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--plot", type=Path)
+    arguments = parser.parse_args()
+    data.build(arguments.data.resolve())
+    bench = Bench(arguments.data.resolve(), arguments.repeats)
+    for part in arguments.only:
+        getattr(bench, part)()
+    if arguments.plot:
+        bench.plot(arguments.plot)
