@@ -98,7 +98,8 @@ def companion(folder):
     (folder / "a.companion.ome").write_text(
         '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06">'
         '<Image ID="Image:0"><Pixels DimensionOrder="XYZCT" Type="uint16" SizeX="45" SizeY="37" '
-        f'SizeZ="7" SizeC="1" SizeT="1"><Channel SamplesPerPixel="1"/>{parts}</Pixels></Image></OME>'
+        f'SizeZ="7" SizeC="1" SizeT="1"><Channel SamplesPerPixel="1"/>{parts}'
+        "</Pixels></Image></OME>"
     )
     return folder / "a.companion.ome"
 

@@ -83,7 +83,7 @@ def load_regions(filename: PathLike) -> list[Region]:
 
 
 def _table(text: str) -> tuple[list[dict[str, str]], str]:
-    """Rows and the delimiter. Spreadsheets use comma, semicolon or tab, and may add lines on top."""
+    """Rows and the delimiter: a comma, semicolon or tab. Lines above the header are skipped."""
     first = re.search(r"(?i)(?<![^\r\n])[^\r\n]*\b[tzyx][\s_\-]+(begin|end)\b[^\r\n]*", text)
     if first is None:
         raise ValueError("no header names x_begin, x_end or the like")

@@ -58,7 +58,7 @@ class EditWidget(Container):
         self.write_button = button(
             "Write back", self.write, "Store the changed voxels in the source"
         )
-        self.undo_button = button("Undo last write-back", self.undo)
+        self.undo_button = button("Undo write-back", self.undo)
         self.job = JobBar()
         hint = plain_label("The source changes only when you press Write back.")
         parts = [column([self.source]), self.picker, self.edit_button, hint, column([self.edited])]

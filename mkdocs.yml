@@ -1,0 +1,29 @@
+site_name: napari-volio
+nav:
+  - Overview: index.md
+  - Tutorial: tutorial.md
+  - Using it:
+      - Widgets: widgets.md
+      - Large volumes: large-volumes.md
+      - Exporting: exporting.md
+      - Write-back: write-back.md
+      - Command line: command-line.md
+      - Python API: api.md
+      - Coming from daisy: daisy.md
+  - Formats:
+      - Zarr: formats/zarr.md
+      - N5: formats/n5.md
+      - HDF5: formats/hdf5.md
+      - KLB: formats/klb.md
+      - TIFF: formats/tiff.md
+      - Sequences: formats/sequences.md
+      - Tar archives: formats/tar.md
+      - Reference files: formats/references.md
+      - Remote stores: formats/remote.md
+  - Reference:
+      - Coordinates: coordinates.md
+      - What is stored: stored.md
+      - Limits: limits.md
+      - Performance: performance.md
+      - Architecture: architecture.md
+      - Changelog: changelog.md
