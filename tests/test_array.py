@@ -179,3 +179,11 @@ def test_the_dask_view_is_a_correct_dask_array(tmp_path, reads):
 def test_importing_loads_neither_napari_nor_qt():
     code = "import sys, napari_volio.cli; print([*{'napari', 'qtpy'} & {*sys.modules}])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize(("side", "size"), [(32, 1), (64, 2)])
+def test_a_dataset_called_like_a_level_is_still_what_was_asked_for(tmp_path, side, size):
+    prepare_ds(tmp_path / "a.zarr", "s0", Roi((0, 0), (64, 64)), (1, 1), "u1")
+    roi = Roi((6, 6), (side, side))
+    array = prepare_ds(tmp_path / "a.zarr", "s1", roi, (size, size), "u1", units="nm")
+    assert (array.roi, array.voxel_size, array.units[0]) == (roi, (size, size), "nanometer")

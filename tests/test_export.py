@@ -284,3 +284,9 @@ def test_what_a_format_cannot_hold_is_refused(tmp_path):
     with pytest.raises(volio.RoiError, match="outside"):
         export_roi(array, Roi((4, 0), (2, 2)), tmp_path / "a.zarr", "a")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_source_of_whole_planes_is_decoded_once(tmp_path, reads):
+    w.empty_zarr(tmp_path / "in.zarr", "a", (70, 2048, 2048), (1, 2048, 2048), "u2")
+    export_roi(open_ds(tmp_path / "in.zarr"), None, tmp_path / "out.zarr", "a", pyramid=False)
+    assert len(reads) == 70

@@ -225,3 +225,8 @@ def test_codecs_that_unpickle_are_refused(tmp_path):
     w.write_json(path / "raw/.zarray", metadata | {"filters": [{"id": "pickle"}]})
     with pytest.raises(volio.FormatError, match="pickle"):
         open_ds(path)
+
+
+def test_dropping_a_list_of_numbers_says_why_it_cannot_be_shown(tmp_path, drop):
+    with pytest.raises(volio.NotAVolumeError, match="no plane"):
+        drop(w.write_zarr(tmp_path / "a.zarr", "ids", np.arange(5)) / "ids")

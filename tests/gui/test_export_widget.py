@@ -75,6 +75,9 @@ def test_replacing_is_asked_for(user, ready):
         set_range(widget, x=(begin, 20))
         user.press(widget.export_button, widget.job, answer)
         np.testing.assert_array_equal(open_ds(out), DATA[..., stored:20])
+        if answer is None:
+            user.drop(out)
+        np.testing.assert_array_equal(user.viewer.layers["box/raw"].data, DATA[..., stored:20])
 
 
 def test_the_box_and_its_fields_keep_in_step(user, ready):

@@ -45,7 +45,17 @@ def _level_names(group: Node) -> list[str]:
             raise
         except VolioError:
             break
-    return names if shapes and all(map(_shrinks, shapes, shapes[1:])) else []
+    if not (shapes and all(map(_shrinks, shapes, shapes[1:]))):
+        return []
+    sizes = [_own_voxel_size(group.require(name)) for name in names[: len(shapes)]]
+    return [] if sizes[0] and sizes[0] in sizes[1:] else names
+
+
+def _own_voxel_size(node: Node) -> object:
+    """daisy's is never a finer level's, so arrays that state the same one are no pyramid."""
+    if "downsamplingFactors" in node.attrs and record.KEY not in node.attrs:
+        return None
+    return node.attrs.get("resolution", node.attrs.get("voxel_size"))
 
 
 def _is_array(node: Node | None) -> bool:

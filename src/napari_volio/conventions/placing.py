@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from napari_volio.arrays.boxes import Shape
+from napari_volio.conventions import record
 from napari_volio.conventions.statement import Statement
 from napari_volio.errors import warn
 from napari_volio.geometry.coordinate import Coordinate
@@ -89,6 +90,8 @@ def place_level(
     stated: Statement, first_stated: Statement, first: Placement, guessed_factors: Coordinate
 ) -> Placement:
     """A coarser level. What it merely repeats of the first level says nothing of its own."""
+    if stated.convention == record.CONVENTION:  # it is complete, and was asked for exactly so
+        return place(stated, first.axes)
     stated = _in_units_of(first_stated, stated)
     if stated.voxel_size and stated.voxel_size != first_stated.voxel_size:
         size = stated.voxel_size

@@ -11,6 +11,7 @@ from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Placement, as_matrix
 
 KEY = "volio"
+CONVENTION = "napari-volio"
 VERSION = 1
 
 
@@ -59,7 +60,7 @@ def read(node: Node) -> Statement | None:
     if affine and {len(affine), *map(len, affine)} != {len(size) + 1}:
         raise ValueError("the affine does not fit the axes")
     return Statement(
-        "napari-volio",
+        CONVENTION,
         axes=[str(axis) for axis in record["axes"]],
         over=[str(axis) for axis in record["placed_axes"]],
         voxel_size=new_size,

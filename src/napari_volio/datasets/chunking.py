@@ -13,7 +13,7 @@ _PREFERRED_SIDE = 256
 _SMALLEST_SIDE = 32
 
 
-def default_chunks(shape: Shape, placement: Placement) -> Shape:
+def default_chunks(shape: Shape, placement: Placement, deepest: float = math.inf) -> Shape:
     """About a million voxels, as near to a cube in the world as doubling gets. One time point."""
     spatial = [axis for axis in range(-min(len(shape), 3), 0) if placement.axes[axis] != "t"]
     reach = {
@@ -22,7 +22,11 @@ def default_chunks(shape: Shape, placement: Placement) -> Shape:
     }
     chunks = [1] * len(shape)
     while math.prod(chunks) < _CHUNK_VOXELS:
-        growing = [axis for axis in reversed(spatial) if chunks[axis] < shape[axis]]
+        growing = [
+            axis
+            for axis in reversed(spatial)
+            if chunks[axis] < shape[axis] and (axis > -3 or 2 * chunks[axis] <= deepest)
+        ]
         if not growing:
             break
         axis = min(growing, key=lambda axis: chunks[axis] * reach[axis])

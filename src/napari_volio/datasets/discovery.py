@@ -60,7 +60,7 @@ def volumes(
     for path, make in found:
         try:
             volume = make()
-            if len(volume[0].shape) > 1 and all(volume[0].shape):
+            if has_a_plane(volume):
                 yield finished(volume, location, path)
         except NotAVolumeError:
             continue
@@ -68,6 +68,10 @@ def volumes(
             raise
         except VolioError as error:
             complain(error)
+
+
+def has_a_plane(volume: Multiscale) -> bool:
+    return len(volume[0].shape) > 1 and all(volume[0].shape)
 
 
 def finished(volume: Multiscale, location: Location, path: str) -> Multiscale:

@@ -13,7 +13,7 @@ from napari_volio.arrays.traits import Origin
 from napari_volio.arrays.tree import Node
 from napari_volio.arrays.views import ReadOnly
 from napari_volio.conventions.layout_table import contents_of, described
-from napari_volio.datasets.discovery import candidates, finished, volumes
+from napari_volio.datasets.discovery import candidates, finished, has_a_plane, volumes
 from napari_volio.datasets.locating import Filename, Location, PathLike, locate
 from napari_volio.datasets.sidecar import with_sidecar
 from napari_volio.errors import (
@@ -84,7 +84,10 @@ def volumes_at(location: Location) -> Iterator[Multiscale]:
     """Every volume at or below `location`. A broken one is an error only if it is alone."""
     node = location.root.get(location.path)
     if node is None or node.is_array:
-        yield named_volume(location) or _only_volume(location)
+        volume = named_volume(location) or _only_volume(location)
+        if not has_a_plane(volume):
+            raise NotAVolumeError(f"{volume[0].label} has the shape {volume[0].shape}: no plane")
+        yield volume
         return
     errors: list[VolioError] = []
     count = 0

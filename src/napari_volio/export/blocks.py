@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from napari_volio.arrays.boxes import (
@@ -21,12 +21,14 @@ from napari_volio.arrays.boxes import (
     multiply,
     start_of,
 )
-from napari_volio.arrays.downsample import downsample
+from napari_volio.arrays.downsample import Downsampled, downsample
 from napari_volio.arrays.source import Source, Voxels
 from napari_volio.arrays.threads import run_all
 from napari_volio.limits import MIB
 
 BLOCK_BYTES = 32 * MIB
+# A block may be this many times larger where that saves decoding a source chunk again.
+STRETCH = 4
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,10 @@ class Pass:
     def count(self) -> int:
         return math.prod(ceil_divide(self.source.shape, self.block))
 
+    @property
+    def block_bytes(self) -> int:
+        return _nbytes(self.block, self.source)
+
     def boxes(self) -> Iterator[Box]:
         return cell_boxes(self.source.shape, self.block)
 
@@ -74,6 +80,14 @@ class Pass:
 def plan(source: Source, targets: Sequence[Target], labels: bool) -> list[Pass]:
     passes = []
     while targets:
+        first, *rest = targets
+        if (
+            math.prod(first.step) > 1
+            and _nbytes(multiply(first.unit, first.step), source) > BLOCK_BYTES
+        ):
+            # What lies under a shard is too much to hold, so it is reduced as it is read.
+            source = Downsampled(source, first.step, labels)
+            targets = [replace(first, step=(1,) * source.ndim), *rest]
         factors = targets[0].step
         block = _covering_chunks(multiply(targets[0].unit, factors), source)
         fused = 1
@@ -86,6 +100,12 @@ def plan(source: Source, targets: Sequence[Target], labels: bool) -> list[Pass]:
         passes.append(Pass(source, tuple(targets[:fused]), _widened(block, source), labels))
         source, targets = targets[fused - 1].voxels, targets[fused:]
     return passes
+
+
+def deepest_chunk(source: Source) -> int:
+    """How many planes an output chunk may span, for one block to take whole source chunks."""
+    depth, rows, columns = (1, 1, *clip(source.chunks, source.shape))[-3:]
+    return max(depth, STRETCH * BLOCK_BYTES // (rows * columns * source.dtype.itemsize))
 
 
 def _nbytes(block: Shape, source: Source) -> int:
@@ -104,7 +124,7 @@ def _covering_chunks(block: Shape, source: Source) -> Shape:
     """A source chunk that is larger than a block would be decoded once for each."""
     chunks = clip(source.chunks, source.shape)
     for axis in reversed(range(len(block))):
-        while block[axis] < chunks[axis] and _nbytes(block, source) <= BLOCK_BYTES:
+        while block[axis] < chunks[axis] and 2 * _nbytes(block, source) <= STRETCH * BLOCK_BYTES:
             block = _doubled(block, axis)
     return block
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from napari_volio.conventions import cosem, n5_viewer, ome_zarr_writing
 from napari_volio.datasets.chunking import default_chunks, for_all_axes
 from napari_volio.datasets.destination import Destination
 from napari_volio.datasets.preparing import prepare_ds
-from napari_volio.export.blocks import Target, plan
+from napari_volio.export.blocks import Target, deepest_chunk, plan
 from napari_volio.export.progress import Progress
 from napari_volio.export.running import run
 from napari_volio.formats import n5, zarr2, zarr3
@@ -65,7 +66,9 @@ def write_pyramid(
     targets = []
     for index, placement in enumerate(placements):
         shape = ceil_divide(array.shape, totals[index])
-        chunks, shards = _grid(shape, placement, storage)
+        chunks, shards = _grid(
+            shape, placement, storage, math.inf if index else deepest_chunk(array.source)
+        )
         attributes = {}
         if draft.format == n5.FORMAT:
             attributes = n5_viewer.write(axes, placements[0], placement)
@@ -93,9 +96,11 @@ def write_pyramid(
         _remove_half_written(draft.container)
 
 
-def _grid(shape: Shape, placement: Placement, storage: Storage) -> tuple[Shape, Shape | None]:
+def _grid(
+    shape: Shape, placement: Placement, storage: Storage, deepest: float
+) -> tuple[Shape, Shape | None]:
     dims = len(placement.axes)
-    chunks = (*[1] * (len(shape) - dims), *default_chunks(shape[-dims:], placement))
+    chunks = (*[1] * (len(shape) - dims), *default_chunks(shape[-dims:], placement, deepest))
     if storage.chunks is not None:
         chunks = clip(for_all_axes(storage.chunks, chunks, "chunks"), shape)
     if storage.shards is None:

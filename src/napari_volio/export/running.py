@@ -13,9 +13,11 @@ from napari_volio.arrays.boxes import Box
 from napari_volio.arrays.threads import CORES, run_all
 from napari_volio.export.blocks import Pass
 from napari_volio.export.progress import Progress
+from napari_volio.limits import MIB
 
 # Each block spreads over the cores by itself, so more at once would only take memory.
 _BLOCKS_AT_ONCE = min(4, CORES + 1)
+_BYTES_AT_ONCE = 128 * MIB
 _QUEUED_PER_THREAD = 2
 
 
@@ -44,7 +46,8 @@ def _on_threads(work: Pass, progress: Progress) -> None:
         finally:
             stop.set()
 
-    run_all([drain] * _BLOCKS_AT_ONCE, _BLOCKS_AT_ONCE)
+    at_once = max(1, min(_BLOCKS_AT_ONCE, _BYTES_AT_ONCE // work.block_bytes))
+    run_all([drain] * at_once, at_once)
 
 
 def _on_cluster(work: Pass, progress: Progress, client: Any) -> None:

@@ -55,4 +55,4 @@ def align_labels(widget: Any) -> None:
     labels = [label for label in widget.findChildren(QLabel) if not label.wordWrap()]
     width = max(label.fontMetrics().horizontalAdvance(label.text()) for label in labels)
     for label in labels:
-        label.setMinimumWidth(width + 8)
+        label.setMinimumWidth(width + 16)

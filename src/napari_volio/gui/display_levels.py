@@ -31,7 +31,7 @@ TEXTURE_SIDE_2D = 16384
 COARSEST_BYTES = 1 * GIB
 PLANE_BYTES = 2 * GIB
 WINDOW_PLANE_BYTES = 256 * MIB
-VOLUME_BYTES = 8 * GIB
+VOLUME_BYTES = 4 * GIB
 
 
 def _plane(array: Array, sides: Sequence[int] | None = None) -> Box:

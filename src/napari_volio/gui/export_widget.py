@@ -35,6 +35,7 @@ from napari_volio.gui.controls import align_labels, button, column, folded, row
 from napari_volio.gui.dialogs import confirm, notifying
 from napari_volio.gui.jobs import JobBar
 from napari_volio.gui.layers import add_layers, layer_data
+from napari_volio.gui.reader import MOST_LAYERS
 from napari_volio.gui.region_picker import RegionPicker, follow_layers, volume_layers
 from napari_volio.gui.shown import shown_in
 from napari_volio.gui.volumes import volume_of
@@ -197,8 +198,16 @@ class ExportWidget(Container):
     def _finished(self, results: list[Multiscale]) -> None:
         more = f" and {len(results) - 1} more" * (len(results) > 1)
         show_info(f"Exported {results[0][0].label}{more}")
-        if self.reopen.value:
-            add_layers(self._viewer, layer_data(results[:32], self._viewer))
+        written = {path for result in results for path in storage_of(result[0])}
+        stale = [
+            layer
+            for layer in volume_layers(self._viewer)
+            if (shown := shown_in(layer)) and written & set(storage_of(shown.volume[0]))
+        ]
+        for layer in stale:  # they showed what has been replaced
+            self._viewer.layers.remove(layer)
+        if self.reopen.value or stale:
+            add_layers(self._viewer, layer_data(results[:MOST_LAYERS], self._viewer))
 
     @notifying
     def copy_command(self) -> None:
