@@ -3,7 +3,6 @@
 import argparse
 import importlib.util
 import json
-import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -53,22 +52,25 @@ class Bench:
         self.folder, self.repeats = folder, repeats
         self.browsed = {}
 
-    def measure(self, job, name, who=OURS, repeats=None):
-        command = [
-            sys.executable,
-            Path(__file__).with_name("measure.py"),
-            job,
-            self.folder,
-            name,
-            who,
+    def run_once(self, job, name, who):
+        script = Path(__file__).with_name("measure.py")
+        run = subprocess.run(
+            [sys.executable, script, job, self.folder, name, who], capture_output=True, text=True
+        )
+        if run.returncode:
+            sys.exit(f"{job} {name} {who} failed:\n{run.stderr}")
+        return json.loads(run.stdout.splitlines()[-1])
+
+    def compare(self, job, name, rivals=(OURS,), repeats=None):
+        """Rivals take turns, and each keeps its best: other load on a machine only adds time."""
+        turns = [
+            [self.run_once(job, name, who) for who in rivals]
+            for _ in range(repeats or self.repeats)
         ]
-        runs = []
-        for _ in range(repeats or self.repeats):
-            run = subprocess.run(command, capture_output=True, text=True)
-            if run.returncode:
-                sys.exit(f"{job} {name} {who} failed:\n{run.stderr}")
-            runs.append(json.loads(run.stdout.splitlines()[-1]))
-        return {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+        return [
+            {key: min(run[key] for run in runs) for key in runs[0]}
+            for runs in zip(*turns, strict=True)
+        ]
 
     def browse(self):
         table(
@@ -81,14 +83,12 @@ class Bench:
             "MB above idle: ours / peer",
         )
         for name, (peers, first_goal, step_goal) in BROWSED.items():
-            ours = self.measure("browse", name)
-            self.browsed[name] = ours, []
-            for peer in peers:
-                if not installed(peer):
-                    line(name, peer, "not installed", *[""] * 4)
-                    continue
-                theirs = self.measure("browse", name, peer)
-                self.browsed[name][1].append(theirs)
+            present = list(filter(installed, peers))
+            ours, *others = self.compare("browse", name, [OURS, *present])
+            self.browsed[name] = ours, others
+            for peer in sorted(set(peers) - set(present)):
+                line(name, peer, "not installed", *[""] * 4)
+            for peer, theirs in zip(present, others, strict=True):
                 cells = []
                 for key, goal in (("first", first_goal), ("step", step_goal)):
                     cells += [
@@ -100,24 +100,22 @@ class Bench:
     def cold(self):
         table("File", "Cold plane, ms", "Bare read, ms", "Ours over bare")
         for name in BROWSED:
-            ours, bare = (
-                self.measure("cold", name, who, 2 * self.repeats + 1)["time"]
-                for who in (OURS, "bare")
-            )
+            runs = self.compare("cold", name, [OURS, "bare"], 2 * self.repeats)
+            ours, bare = (run["time"] for run in runs)
             line(name, ms(ours), ms(bare), against(ours / bare, 1.3, at_most=True))
 
     def scroll(self):
         table("File", "Slowest step at 20 a second, ms", "Cold plane in napari, ms", "Share")
         for name in ("gzip.zarr", "gzip.n5", "gzip.h5"):
-            slowest = self.measure("scroll", name)["slowest"]
-            cold = (self.browsed.get(name) or [self.measure("browse", name)])[0]["cold"]
+            slowest = self.compare("scroll", name)[0]["slowest"]
+            cold = (self.browsed.get(name) or self.compare("browse", name))[0]["cold"]
             line(name, ms(slowest), ms(cold), against(slowest / cold, 0.2, at_most=True))
 
     def others(self):
         table("Work", "Ours", "Beside", "Ratio")
-        ours = self.measure("whole", "bzip2.klb")["time"]
+        runs = self.compare("whole", "bzip2.klb", list(filter(installed, [OURS, "pyklb"])))
+        ours, theirs = runs[0]["time"], runs[-1]["time"]
         if installed("pyklb"):
-            theirs = self.measure("whole", "bzip2.klb", "pyklb")["time"]
             line(
                 "Read a whole KLB",
                 f"{ms(ours)} ms",
@@ -126,7 +124,7 @@ class Bench:
             )
         else:
             line("Read a whole KLB", f"{ms(ours)} ms", "pyklb is not installed", "")
-        small, large = (self.measure("tile", name) for name in ("1e3.zarr", "1e9.zarr"))
+        small, large = (self.compare("tile", name)[0] for name in ("1e3.zarr", "1e9.zarr"))
         cells = [f"{ms(run['time'])} ms, {mb(run['peak'])} MB in all" for run in (large, small)]
         line(
             "Open and show a tile, 10⁹ chunks",
@@ -137,7 +135,7 @@ class Bench:
 
     def export(self):
         table("Export", "Time, ms", "MB above idle", "Faster")
-        ours, theirs = (self.measure("export", "lz4.zarr/0", who) for who in (OURS, "dask"))
+        ours, theirs = self.compare("export", "lz4.zarr/0", [OURS, "dask"])
         line("dask, one level", ms(theirs["time"]), mb(theirs["above_idle"]), "")
         line(
             "Ours, with pyramid",
@@ -145,7 +143,7 @@ class Bench:
             mb(ours["above_idle"]),
             against(theirs["time"] / ours["time"], 3),
         )
-        large = self.measure("export", "ten-times.zarr", repeats=1)
+        large = self.run_once("export", "ten-times.zarr", OURS)
         line("Ours, ten times the volume", ms(large["time"]), mb(large["above_idle"]), "")
 
     def plot(self, path):

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import h5py
+import numcodecs
 import numpy as np
 import pytest
 import writers as w
@@ -230,3 +231,13 @@ def test_codecs_that_unpickle_are_refused(tmp_path):
 def test_dropping_a_list_of_numbers_says_why_it_cannot_be_shown(tmp_path, drop):
     with pytest.raises(volio.NotAVolumeError, match="no plane"):
         drop(w.write_zarr(tmp_path / "a.zarr", "ids", np.arange(5)) / "ids")
+
+
+@pytest.mark.parametrize("name", ["gzip", "zlib", "zstd", "bz2", "blosc"])
+@pytest.mark.parametrize("extra", [-2, 2])
+def test_a_chunk_of_the_wrong_size_is_an_error(tmp_path, name, extra):
+    codec = numcodecs.get_codec({"id": name})
+    path = w.write_zarr(tmp_path / "a.zarr", "a", DATA, chunks=DATA.shape, compressors=codec)
+    (path / "a/0.0.0").write_bytes(codec.encode(bytes(DATA.nbytes + extra)))
+    with pytest.raises(volio.CorruptDataError):
+        open_ds(path).to_ndarray()

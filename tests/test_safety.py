@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 import pytest
 import writers as w
+import zarr
 from checks import assert_lies_over
 from killing import run_killed, run_script
 
@@ -250,3 +251,32 @@ def test_an_array_whose_dataset_was_replaced_says_so(tmp_path, source):
     export_roi(source, SECOND, tmp_path / "out.zarr", "crop", overwrite=True)
     with pytest.raises(volio.ConflictError, match="open it again"):
         old.to_ndarray()
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_consolidated_metadata_does_not_go_stale(tmp_path, source, version):
+    path = tmp_path / "out.zarr"
+    export_roi(source, FIRST, path, "g/crop", zarr_format=version)
+    zarr.consolidate_metadata(path)
+    export_roi(source, None, path, "g/crop", overwrite=True)
+    np.testing.assert_array_equal(zarr.open_consolidated(path, mode="r")["g/crop/s0"][:], DATA)
+
+
+def test_many_workers_prepare_one_dataset_at_once(tmp_path):
+    def work(plane):
+        array = volio.prepare_ds(tmp_path / "a.zarr", "g/a", Roi((0, 0), (16, 4)), (1, 1), "u1")
+        array[Roi((plane, 0), (1, 4))] = plane + 1
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(work, range(16)))
+    assert open_ds(tmp_path / "a.zarr").to_ndarray()[:, 0].tolist() == list(range(1, 17))
+
+
+def test_nothing_is_written_through_a_link_to_another_hdf5_file(tmp_path, source):
+    w.write_h5(tmp_path / "far.h5", "g/raw", DATA)
+    with h5py.File(tmp_path / "near.h5", "w") as file:
+        file["g"] = h5py.ExternalLink(str(tmp_path / "far.h5"), "g")
+    before = w.snapshot(tmp_path)
+    with pytest.raises(volio.DestinationError, match="another file"):
+        export_roi(source, FIRST, tmp_path / "near.h5", "g/new/crop")
+    assert w.snapshot(tmp_path) == before

@@ -110,6 +110,10 @@ class Destination:
         """What has the name now. An empty folder counts as nothing."""
         if not self.container.exists():
             return None
+        if self.is_file and not self.real_location.is_relative_to(self.container):
+            raise DestinationError(
+                f"{self.label} leads through a link to another file; write there"
+            )
         node = (
             hdf5.open_file(self.container)
             if self.is_file

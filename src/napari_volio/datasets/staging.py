@@ -18,9 +18,9 @@ from napari_volio.datasets.renaming import exchange, flush
 from napari_volio.errors import DestinationError, VolioError
 from napari_volio.folders import digest, lock
 from napari_volio.formats import hdf5
+from napari_volio.formats.consolidated import refresh_consolidated
 from napari_volio.formats.stores.folder import METADATA_FILES, has_metadata
 
-PREFIX = ".volio-staging-"
 _SET_ASIDE = "replaced"
 
 
@@ -31,7 +31,7 @@ def workspace(folder: Path, target: Path) -> Iterator[Path]:
         with contextlib.ExitStack() as stack:
             with lock("staging", target):
                 clear_leftovers(target)
-                path = folder / f"{PREFIX}{digest(target.name)[:8]}-{uuid.uuid4().hex[:8]}"
+                path = folder / f"{_prefix(target)}{uuid.uuid4().hex[:8]}"
                 path.mkdir(parents=True)
                 stack.callback(_remove, path, target)
                 (path / "target").write_bytes(os.fsencode(os.path.relpath(target, folder)))
@@ -48,19 +48,27 @@ def clear_leftovers(target: Path) -> None:
 
     Those of other targets stay: a lock may not reach the other machines of a network drive.
     """
-    pattern = f"{PREFIX}{digest(target.name)[:8]}-*"
-    for folder in target.parents:
-        with contextlib.suppress(OSError):
-            for path in list(folder.glob(pattern)):
-                note = path / "target"
-                if note.exists() and folder / os.fsdecode(note.read_bytes()) != target:
-                    continue
-                with contextlib.suppress(Timeout):
-                    with FileLock(path / "lock", timeout=0):
-                        pass
-                    _remove(path, target)
-        if folder.is_dir() and not has_metadata(folder):
-            break
+    with lock("staging", target):  # or a workspace that is not yet locked would look abandoned
+        for folder in target.parents:
+            with contextlib.suppress(OSError):
+                for path in list(folder.glob(f"{_prefix(target)}*")):
+                    _remove_if_abandoned(path, target)
+            if folder.is_dir() and not has_metadata(folder):
+                break
+
+
+def _prefix(target: Path) -> str:
+    return f".volio-staging-{digest(target.name)[:8]}-"
+
+
+def _remove_if_abandoned(path: Path, target: Path) -> None:
+    note = path / "target"
+    if note.exists() and path.parent / os.fsdecode(note.read_bytes()) != target:
+        return
+    with contextlib.suppress(Timeout):
+        with FileLock(path / "lock", timeout=0):
+            pass
+        _remove(path, target)
 
 
 def _remove(path: Path, target: Path) -> None:
@@ -85,11 +93,7 @@ def staged(destination: Destination, check: Callable[[], bool]) -> Iterator[Dest
             yield draft
             with lock("container", destination.container):
                 if check():
-                    alike = not destination.is_file and _metadata(target) == _metadata(
-                        draft.container / name
-                    )
                     (_swap_file if destination.is_file else _swap_folder)(draft, destination)
-                    mark_replaced(destination.real_location, alike)
 
 
 def _metadata(folder: Path) -> dict[Path, object]:
@@ -116,9 +120,8 @@ def _container_made(destination: Destination) -> Iterator[None]:
     if not destination.is_file:
         try:
             with lock("container", container):
-                if Destination.resolve(
-                    container, "any"
-                ).format != destination.format and has_metadata(container):
+                now = Destination.resolve(container, destination.name).format
+                if now != destination.format and has_metadata(container):
                     raise DestinationError(
                         f"{container} was just made in another format; try again"
                     )
@@ -143,15 +146,24 @@ def _require_group(destination: Destination, name: str) -> None:
 
 def _swap_folder(draft: Destination, destination: Destination) -> None:
     new, target = draft.container / draft.name, destination.container / destination.name
-    for parent in reversed(Path(destination.name).parents):
-        _require_group(destination, "/".join(parent.parts))
+    groups = ["/".join(parent.parts) for parent in Path(destination.name).parents]
+    for group in reversed(groups):
+        _require_group(destination, group)
+    alike = _metadata(target) == _metadata(new)
+    _put_in_place(new, target, draft.container.parent / _SET_ASIDE)
+    mark_replaced(destination.real_location, alike)
+    for group in groups:
+        refresh_consolidated(destination.container / group)
+
+
+def _put_in_place(new: Path, target: Path, aside: Path) -> None:
     with contextlib.suppress(OSError):
         target.rmdir()
     if target.exists():
         flush(new)
         if exchange(new, target):
             return
-        os.rename(target, draft.container.parent / _SET_ASIDE)
+        os.rename(target, aside)
     os.rename(new, target)
 
 
@@ -166,6 +178,7 @@ def _swap_file(draft: Destination, destination: Destination) -> None:
         shutil.copymode(destination.container, result)
         flush(result)
     os.replace(result, destination.container)
+    mark_replaced(destination.real_location)
 
 
 def require_space(folder: Path, needed: Callable[[int], int]) -> None:

@@ -102,7 +102,8 @@ def decompress(codec: Codec | None, data: Any, nbytes: int | None, label: str) -
             raise ValueError("its Blosc frame is truncated or of the wrong size")
         return imagecodecs.blosc_decode(data[:packed], numthreads=1)
     if codec["id"] in _BOUNDED and nbytes:
-        return _BOUNDED[codec["id"]](data, out=nbytes + 1)
+        # Two of them stop silently when the room is full. For the rest, spare room costs a copy.
+        return _BOUNDED[codec["id"]](data, out=nbytes + (codec["id"] in ("bz2", "xz")))
     if codec["id"] in ("gzip", "zlib", "bz2", "xz"):  # for decoding, their settings do not matter
         codec = {"id": "lzma" if codec["id"] == "xz" else codec["id"]}
     return load_codec(codec, label).decode(data)

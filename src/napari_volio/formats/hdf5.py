@@ -134,8 +134,6 @@ def merge(original: Path, addition: Path, name: str, result: Path) -> None:
     with h5py.File(result, "r+") as merged, reading(addition) as file:
         folder, _, leaf = name.rpartition("/")
         group = merged.require_group(folder or "/")
-        if group.file != merged:
-            raise DestinationError(f"{original}/{folder} is a link to another file; write there")
         if leaf in group:
             del group[leaf]
         file.copy(name, group, leaf)
