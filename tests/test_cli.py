@@ -99,3 +99,9 @@ cli.main()
     run = run_script(code, "export", source, tmp_path / "out.zarr")
     assert run.returncode != 0 and "Traceback" not in run.stderr
     assert os.listdir(tmp_path) == ["a.h5"]
+
+
+def test_the_demo_replaces_no_file(tmp_path):
+    mine = w.write_klb(tmp_path / "tissue.klb", w.noise((20, 50, 70))).read_bytes()
+    volio("demo", tmp_path, "--headless")
+    assert (tmp_path / "tissue.klb").read_bytes() == mine

@@ -115,7 +115,8 @@ def _gui() -> Any:
     try:
         from napari_volio.gui import launch
     except ImportError as error:
-        raise OptionError(f"napari cannot start ({error}); install napari-volio[qt]") from error
+        cause = str(error).partition("\n")[0]
+        raise OptionError(f"{cause} Install napari-volio[qt].") from error
     return launch
 
 

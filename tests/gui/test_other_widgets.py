@@ -10,6 +10,7 @@ from qtpy.QtCore import Qt, QTimer
 import napari_volio as volio
 from napari_volio import Roi, cache, open_ds, open_multiscale
 from napari_volio.gui import region_picker
+from napari_volio.gui.launch import open_viewer
 from napari_volio.gui.preferences import recent_paths
 from napari_volio.gui.volumes import volume_of
 
@@ -155,3 +156,11 @@ def test_pose_points_lie_on_their_images(user, tmp_path):
     user.press(widget.show_button)
     points = user.viewer.layers[-1]
     assert (points.data.tolist(), points.features["score"].tolist()) == ([[1, 5, 30]], [0.9])
+
+
+def test_view_opens_a_path_inside_a_file_with_the_widgets(user, tmp_path):
+    path = w.write_h5(w.write_h5(tmp_path / "a.h5", "v/raw", DATA), "v/other", DATA)
+    viewer, widgets = open_viewer([str(path / "v/raw")], user.viewer)
+    user.qtbot.waitUntil(lambda: not widgets["Browse volumes"].tree.busy)
+    assert [layer.name for layer in viewer.layers] == ["v/raw"]
+    assert widgets["Export ROI"].layers.value == [viewer.layers[0]]

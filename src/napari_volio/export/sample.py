@@ -55,13 +55,17 @@ def make_sample() -> list[Multiscale]:
 
 
 def write_sample(folder: Path) -> list[Path]:
-    """In all five formats. The Zarr, which comes first, has the labels too."""
+    """In all five formats, replacing no file. The Zarr, which comes first, has the labels too."""
     raw, labels = make_sample()
     paths = [folder / f"tissue{suffix}" for suffix in (".zarr", ".n5", ".h5", ".ome.tif", ".klb")]
+    missing = [path for path in paths if not path.exists()]
     for path, name in zip(paths, ("raw", "raw_n5", "raw_hdf5", "tiff"), strict=False):
-        export_roi(raw, None, path, name, overwrite=True)
-    export_roi(labels, None, paths[0], "cells", overwrite=True)
-    write_atomically(paths[-1], _as_klb(raw[0]))
+        if path in missing:
+            export_roi(raw, None, path, name)
+    if paths[0] in missing:
+        export_roi(labels, None, paths[0], "cells")
+    if paths[-1] in missing:
+        write_atomically(paths[-1], _as_klb(raw[0]))
     return paths
 
 

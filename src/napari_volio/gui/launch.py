@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import napari
+import napari.qt  # fails here, and not later, if there is no Qt binding
 from napari.utils.notifications import notification_manager
+from qtpy.QtWidgets import QApplication
 
 from napari_volio.gui.layers import add_layers
 from napari_volio.gui.reader import read
@@ -30,6 +32,8 @@ def open_viewer(paths: Sequence[str], viewer: Any = None) -> tuple[Any, dict[str
     front = docked[0 if paths else 1][0]
     front.show()
     front.raise_()
+    QApplication.processEvents()  # the docks have taken room from the canvas
+    viewer.reset_view()
     return viewer, widgets
 
 
