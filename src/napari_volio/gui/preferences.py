@@ -13,7 +13,7 @@ from napari_volio.urls import without_credentials
 _RECENT = 12
 _PATTERNS = [
     *(f"*{suffix}" for suffix in (*OUR_SUFFIXES, ".zarray", ".zattrs", ".zgroup")),
-    *("*zarr.json", "*attributes.json", "*.zarr/*", "*.n5/*"),
+    *("*zarr.json", "*attributes.json", "*.zarr/*", "*.n5/*", "*.zarr.zip", "*.ozx", "*.tar"),
 ]
 
 
