@@ -102,6 +102,6 @@ cli.main()
 
 
 def test_the_demo_replaces_no_file(tmp_path):
-    mine = w.write_klb(tmp_path / "tissue.klb", w.noise((20, 50, 70))).read_bytes()
+    mine = w.write_klb(tmp_path / "tissue.klb", w.noise((16, 200, 260))).read_bytes()
     volio("demo", tmp_path, "--headless")
     assert (tmp_path / "tissue.klb").read_bytes() == mine
