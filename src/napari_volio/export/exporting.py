@@ -10,6 +10,7 @@ from typing import Any
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.multiscale import Multiscale, as_multiscale
 from napari_volio.arrays.views import Reinterpreted
+from napari_volio.conventions.label_guess import looks_like_labels
 from napari_volio.datasets.destination import Destination
 from napari_volio.datasets.locating import PathLike
 from napari_volio.datasets.opening import open_multiscale
@@ -89,9 +90,7 @@ def _cut(level: Array, roi: RoiLike | None, labels: bool | None) -> Array:
     if labels is None:
         labels = array.traits.is_labels
     if labels is None:
-        labels = source.dtype.kind == "b" or (
-            source.dtype.kind in "iu" and source.dtype.itemsize >= 4
-        )
+        labels = looks_like_labels("", source.dtype)
     if labels and source.dtype.kind == "f":
         raise OptionError(f"{array.label} holds {source.dtype}, and so cannot be labels")
     provenance: dict[str, Any] = {"offset": array.roi.offset, "shape": array.roi.shape}
