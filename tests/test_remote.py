@@ -88,6 +88,9 @@ def test_credentials_stay_out_of_exports_layers_and_errors(tmp_path, server, dro
     assert "a.zarr/raw" in stored
     with pytest.raises(volio.DatasetNotFoundError) as error:
         open_ds(url.format("missing"))
+    with pytest.raises(volio.OptionError) as refusal:
+        open_ds(url.format("raw"), mode="w")
+    assert "hunter2" not in str(refusal.value)
     (layer,) = drop(url.format("raw"))
     assert "hunter2" not in f"{stored} {error.value} {source} {layer.name} {layer.metadata}"
 

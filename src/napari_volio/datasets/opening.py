@@ -25,6 +25,7 @@ from napari_volio.errors import (
     VolioError,
     warn,
 )
+from napari_volio.urls import without_credentials
 
 _LISTED = 20
 
@@ -47,7 +48,8 @@ def open_multiscale(
 ) -> Multiscale:
     """All stored levels of a volume, lazily. The path of one level gives just that level."""
     if mode not in ("r", "r+", "a"):
-        raise OptionError(f"{filename}: the mode is 'r', 'r+' or 'a', not {mode!r}; see prepare_ds")
+        shown = without_credentials(str(filename))
+        raise OptionError(f"{shown}: the mode is 'r', 'r+' or 'a', not {mode!r}; see prepare_ds")
     location = locate(filename).inside(ds_name)
     volume = named_volume(location) or _only_volume(location)
     if attr_filename is not None:
