@@ -3,10 +3,12 @@
 import gc
 import tracemalloc
 
+import h5py
 import numpy as np
 import psutil
 import pytest
 import writers as w
+import zarr
 from checks import finest, outer_edges
 
 import napari_volio as volio
@@ -207,7 +209,11 @@ def test_a_built_pyramid_is_found_until_the_source_changes(tmp_path, drop, name,
     assert built.is_relative_to(tmp_path) == (where == "beside")
     assert before.items() <= w.snapshot(tmp_path).items()
     assert [level.shape[-1] for level in drop(path)[0].data] == [1100, 550, 275]
-    open_ds(path, mode="r+")[Roi((0, 0, 0), (9, 1, 1))] = 500
+    if name == "a.zarr":
+        zarr.open_array(path / "raw", mode="r+")[0, 0, 0] = 500
+    else:
+        with h5py.File(path, "r+") as file:
+            file["raw"][0, 0, 0] = 500
     assert not drop(path)[0].multiscale
 
 

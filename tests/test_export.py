@@ -20,7 +20,7 @@ import napari_volio as volio
 from napari_volio import Array, Roi, export_roi, open_ds, open_multiscale
 from napari_volio.arrays.downsample import downsample
 from napari_volio.export import blocks
-from napari_volio.formats.keyed import OneKeyPerChunk
+from napari_volio.formats.keyed import InStore
 
 DATA = w.noise((8, 24, 40))
 COARSE = DATA[:, ::2, ::2]
@@ -133,7 +133,7 @@ def test_channels_and_provenance_are_kept(tmp_path, channels, name):
         ("<DAPI> & co", "0000FF"),
         ("GFP", "00FF00"),
     ]
-    assert result.traits.provenance["path"].endswith("in.zarr")
+    assert result.traits.provenance["path"] == "in.zarr"
     assert (result[1].voxel_size, result[1].translation) == ((1, 2, 1, 1), (0, 4, 1.25, 3.25))
 
 
@@ -243,11 +243,11 @@ def test_levels_do_not_depend_on_the_block_plan(tmp_path, monkeypatch, block_byt
 
 
 def test_each_chunk_has_one_writer_and_empty_ones_none(tmp_path, monkeypatch):
-    written, store = [], OneKeyPerChunk.store
+    written, write = [], InStore.write_unit_parts
     monkeypatch.setattr(
-        OneKeyPerChunk,
-        "store",
-        lambda self, box, values: written.append(str(box)) or store(self, box, values),
+        InStore,
+        "write_unit_parts",
+        lambda self, index, parts: written.append(index) or write(self, index, parts),
     )
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 2**10)
     data = np.zeros((65, 65), "u1")
@@ -289,4 +289,4 @@ def test_what_a_format_cannot_hold_is_refused(tmp_path):
 def test_a_source_of_whole_planes_is_decoded_once(tmp_path, reads):
     w.empty_zarr(tmp_path / "in.zarr", "a", (70, 2048, 2048), (1, 2048, 2048), "u2")
     export_roi(open_ds(tmp_path / "in.zarr"), None, tmp_path / "out.zarr", "a", pyramid=False)
-    assert len(reads) == 70
+    assert sum(label.endswith("in.zarr/a") for label, _ in reads) == 70

@@ -211,7 +211,7 @@ def test_pickles_and_reads_from_sixteen_threads(case):
 
 
 def test_a_drop_is_lazy_exact_and_changes_nothing(case, drop):
-    row, path, folder = case
+    _, path, folder = case
     before = w.snapshot(folder)
     (layer,) = drop(path)
     assert dask.is_dask_collection(finest(layer)) and layer.axis_labels == ("z", "y", "x")
@@ -221,7 +221,7 @@ def test_a_drop_is_lazy_exact_and_changes_nothing(case, drop):
     held = [
         file.path for file in psutil.Process().open_files() if file.path.startswith(str(folder))
     ]
-    assert not held or row == "zipped Zarr"
+    assert not held
 
 
 @pytest.mark.parametrize("name", WRITABLE)

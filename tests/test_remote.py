@@ -12,7 +12,8 @@ from moto.server import ThreadedMotoServer
 
 import napari_volio as volio
 from napari_volio import open_ds
-from napari_volio.formats.stores import remote
+from napari_volio.storage import retrying
+from napari_volio.storage.stores import http
 
 DATA = w.noise((6, 12, 12))
 
@@ -64,12 +65,12 @@ def test_an_n5_pyramid_and_a_sharded_array(tmp_path, server):
 @pytest.mark.parametrize("fault", [500, 403, "silence"])
 @pytest.mark.parametrize(("version", "chunk"), [(2, "0.0.0"), (3, "c/0/0/0")])
 def test_a_server_error_is_never_zeros(tmp_path, server, monkeypatch, fault, version, chunk):
-    monkeypatch.setattr(remote, "TIMEOUT_SECONDS", 0.3)
+    monkeypatch.setattr(http, "TIMEOUT_SECONDS", 0.3)
     w.write_zarr(tmp_path / "a.zarr", "raw", DATA, version=version, chunks=DATA.shape)
     server.faults[f"/a.zarr/raw/{chunk}"] = fault
     with pytest.raises(volio.RemoteError, match=r"a\.zarr/raw"):
         open_ds(f"{server.url}/a.zarr/raw").to_ndarray()
-    assert server.requests.count(f"/a.zarr/raw/{chunk}") <= 1 + remote.RETRIES
+    assert server.requests.count(f"/a.zarr/raw/{chunk}") <= 1 + retrying.SERVER.retries
 
 
 def test_a_passing_fault_is_retried_and_a_missing_chunk_is_fill(tmp_path, server):

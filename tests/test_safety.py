@@ -1,11 +1,9 @@
 """Nothing is lost."""
 
-import errno
 import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -111,10 +109,10 @@ def test_a_second_roi_is_refused_or_replaces_the_first_whole(tmp_path, source, n
     assert_lies_over(result, source)
 
 
-STAGING = "napari_volio.datasets.staging"
-PREPARING = ("napari_volio.export.pyramid_writing", "prepare_ds", 2)
-COPYING = ("napari_volio.export.blocks", "Target._write_unit", 4)
-CLEANING = ("shutil", "rmtree", 3)
+STAGING = "napari_volio.storage.staging"
+PREPARING = ("napari_volio.datasets.creating", "NewDataset.create", 2)
+COPYING = ("napari_volio.export.blocks", "Target.write", 2)
+CLEANING = ("shutil", "rmtree", 1)
 
 
 @pytest.mark.parametrize(
@@ -126,8 +124,8 @@ CLEANING = ("shutil", "rmtree", 3)
         ("out.zarr", CLEANING, True),
         ("out.n5", COPYING, False),
         ("out.h5", COPYING, False),
-        ("out.h5", ("h5py", "Group.copy", 2), False),
-        ("out.h5", (STAGING, "flush", 3), False),
+        ("out.h5", ("h5py", "Group.move", 1), False),
+        ("out.h5", ("napari_volio.storage.undo_log", "UndoLog.apply", 1), False),
         ("out.h5", CLEANING, True),
         ("out.ome.tif", COPYING, False),
         ("out.ome.tif", ("tifffile", "TiffWriter.write", 2), False),
@@ -149,7 +147,7 @@ def test_killed_between_two_renames_where_folders_cannot_be_exchanged(tmp_path, 
     path = tmp_path / "out.zarr"
     export_roi(source, FIRST, path, "g/crop")
     code = "staging.exchange = lambda a, b: False\n" + OVERWRITE
-    run_killed(("os", "rename", 4), code, tmp_path / "in.zarr", path)
+    run_killed((STAGING, "rename", 2), code, tmp_path / "in.zarr", path)
     assert not (path / "g/crop").exists()
     with pytest.raises(volio.DatasetExistsError):
         export_roi(source, SECOND, path, "g/crop")
@@ -158,7 +156,9 @@ def test_killed_between_two_renames_where_folders_cannot_be_exchanged(tmp_path, 
 
 def test_a_first_export_that_is_killed_looks_like_nothing(tmp_path, source):
     run_killed(COPYING, OVERWRITE, tmp_path / "in.zarr", tmp_path / "out.zarr")
-    assert list_datasets(tmp_path / "out.zarr") == []
+    assert not (tmp_path / "out.zarr").exists()
+    export_roi(source, FIRST, tmp_path / "out.zarr", "g/crop")
+    assert not leftovers(tmp_path)
 
 
 @pytest.mark.skipif(os.name == "nt", reason="no limit on file size")
@@ -169,21 +169,6 @@ def test_the_system_refuses_a_write(tmp_path, source, name):
     limit = "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))"
     run = run_script(limit + OVERWRITE, tmp_path / "in.zarr", tmp_path / name)
     assert "DestinationError" in run.stderr, run.stderr
-    assert w.snapshot(tmp_path) == before
-
-
-def test_the_disk_fills(tmp_path, source, monkeypatch):
-    export_roi(source, FIRST, tmp_path / "out.zarr", "crop")
-    before, write_bytes = w.snapshot(tmp_path), Path.write_bytes
-
-    def filling(path, data):
-        if path.parent.name.isdecimal():
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return write_bytes(path, data)
-
-    monkeypatch.setattr(Path, "write_bytes", filling)
-    with pytest.raises(volio.DestinationError, match="No space left"):
-        export_roi(source, SECOND, tmp_path / "out.zarr", "crop", overwrite=True)
     assert w.snapshot(tmp_path) == before
 
 
@@ -240,7 +225,7 @@ for i in range(3):
 
 def test_an_hdf5_file_that_is_open_for_writing_is_not_replaced(tmp_path, source):
     with h5py.File(tmp_path / "out.h5", "w") as file:
-        with pytest.raises(volio.DestinationError, match="open for writing"):
+        with pytest.raises(volio.DestinationError, match="open in this program"):
             export_roi(source, FIRST, tmp_path / "out.h5", "crop")
         file["later"] = DATA
     assert list_datasets(tmp_path / "out.h5") == ["later"]

@@ -7,7 +7,7 @@ from killing import run_killed
 
 import napari_volio as volio
 from napari_volio import Roi, check_out, open_multiscale, undo_write_back, write_back
-from napari_volio.export.built_pyramid import with_built_levels
+from napari_volio.datasets.built_levels import with_built_levels
 
 IDS = w.noise((3, 5, 140), "u4").repeat(2, 0).repeat(8, 1).repeat(8, 2)
 REGION = Roi((42, 12, 400), (12, 20, 300))
@@ -74,11 +74,11 @@ def test_a_changed_source_is_refused_but_a_neighbours_edit_is_kept(tmp_path):
 @pytest.mark.parametrize(
     ("name", "point"),
     [
-        ("a.zarr", ("napari_volio.arrays.source", "Source.write", 1)),
+        ("a.zarr", ("napari_volio.editing.write_back", "write_levels", 1)),
         ("a.zarr", ("os", "replace", 6)),
-        ("a.zarr", ("napari_volio.export.journal", "Journal.finish", 1)),
-        ("a.h5", ("napari_volio.arrays.source", "Source.write", 5)),
-        ("a.h5", ("napari_volio.export.journal", "Journal.finish", 1)),
+        ("a.zarr", ("napari_volio.editing.journal", "Journal.finish", 1)),
+        ("a.h5", ("napari_volio.storage.undo_log", "write_at", 5)),
+        ("a.h5", ("napari_volio.editing.journal", "Journal.finish", 1)),
     ],
 )
 def test_an_interrupted_write_back_is_recovered(tmp_path, drop, name, point):
@@ -95,7 +95,7 @@ def test_an_interrupted_write_back_is_recovered(tmp_path, drop, name, point):
 
 def test_a_torn_chunk_is_recovered(tmp_path):
     volume = stored(tmp_path / "a.zarr")
-    run_killed(("napari_volio.export.journal", "Journal.finish", 1), EDIT, tmp_path / "a.zarr")
+    run_killed(("napari_volio.editing.journal", "Journal.finish", 1), EDIT, tmp_path / "a.zarr")
     os.truncate(tmp_path / "a.zarr/cells/s0/0/0/6", 3)
     undo_write_back(volume)
     np.testing.assert_array_equal(volume[0].to_ndarray(), IDS)

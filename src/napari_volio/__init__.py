@@ -7,7 +7,9 @@ from napari_volio.datasets.opening import list_datasets, open_ds, open_multiscal
 from napari_volio.datasets.overrides import Overrides
 from napari_volio.datasets.preparing import prepare_ds
 from napari_volio.datasets.references import write_references
+from napari_volio.editing.write_back import Checkout, check_out, undo_write_back, write_back
 from napari_volio.errors import (
+    BusyError,
     CancelledError,
     ConflictError,
     CorruptDataError,
@@ -29,7 +31,6 @@ from napari_volio.errors import (
 )
 from napari_volio.export.built_pyramid import build_pyramid
 from napari_volio.export.exporting import export_roi
-from napari_volio.export.write_back import Checkout, check_out, undo_write_back, write_back
 from napari_volio.formats.pickled_tables import read_pose, read_signatures
 from napari_volio.formats.tar_index import TarArchive
 from napari_volio.geometry.coordinate import Coordinate
@@ -37,6 +38,7 @@ from napari_volio.geometry.roi import Roi
 
 __all__ = [
     "Array",
+    "BusyError",
     "CancelledError",
     "Checkout",
     "ConflictError",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
 import signal
@@ -28,21 +29,23 @@ from napari_volio import (
     open_multiscale,
     write_references,
 )
+from napari_volio.arrays.levels import as_labels
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.datasets.destination import local_path, split_container
+from napari_volio.datasets.built_levels import with_built_levels
 from napari_volio.datasets.listing import describe, summary
 from napari_volio.datasets.locating import locate
+from napari_volio.datasets.names import local_path
 from napari_volio.datasets.opening import volumes_at
 from napari_volio.datasets.overrides import Overrides
+from napari_volio.datasets.slot_table import split_container
 from napari_volio.errors import NotAVolumeError, OptionError, RemoteError
 from napari_volio.export.batch import TEMPLATE, plan_outputs
-from napari_volio.export.built_pyramid import with_built_levels
 from napari_volio.export.progress import Report
 from napari_volio.export.ranges import numbers, parse_ranges
 from napari_volio.export.region_files import load_regions
 from napari_volio.export.regions import Region
 from napari_volio.export.sample import write_sample
-from napari_volio.urls import without_credentials
+from napari_volio.storage.locations import without_credentials
 
 app = typer.Typer(
     help="Look at, cut and convert Zarr, N5, HDF5, KLB and TIFF volumes.",
@@ -161,7 +164,10 @@ def export(
     overrides = Overrides(
         numbers(voxel_size, "--voxel-size"), numbers(offset, "--offset"), unit, axes
     )
-    volume = overrides.apply(with_built_levels(open_multiscale(source)))
+    volume = open_multiscale(source)
+    volume = overrides.apply(with_built_levels(volume) if level else volume)
+    if volume.traits.is_labels if labels is None else labels:
+        volume = as_labels(volume)
     volume = volume.channel(tuple(map(int, numbers(channel, "--channel") or ())))
     if roi:
         chosen = volume.level(level)
@@ -263,6 +269,8 @@ def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__
 
 def main() -> None:
     warnings.showwarning = _show_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows redirects in a code page of few letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     # A cluster ends a job so, and staging must be cleared then too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

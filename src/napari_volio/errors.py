@@ -1,6 +1,11 @@
 """Everything that the package raises or warns with."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_muted = ContextVar("muted", default=False)
 
 
 class VolioError(Exception):
@@ -37,6 +42,10 @@ class CorruptDataError(VolioError, OSError):
 
 class RemoteError(VolioError, OSError):
     """A server failed, refused or did not answer."""
+
+
+class BusyError(VolioError, OSError):
+    """Another program is writing the file, so it cannot be read just now."""
 
 
 class LimitError(VolioError, ValueError):
@@ -80,4 +89,39 @@ class VolioWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, VolioWarning, stacklevel=2)
+    """Tell the user of something that does not stop the work."""
+    if not _muted.get():
+        warnings.warn(message, VolioWarning, stacklevel=2)
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Mute `warn` on this thread, for opening a file that the user has been told about."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
+
+
+@contextmanager
+def parsing(label: str, what: str) -> Iterator[None]:
+    """Turn the errors that malformed metadata causes into one that names the file."""
+    try:
+        yield
+    except (VolioError, MemoryError):
+        raise
+    except Exception as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        raise MetadataError(f"{label}: cannot read {what}: {cause}") from error
+
+
+@contextmanager
+def writing_to(label: object) -> Iterator[None]:
+    """Turn the system's errors, such as a full disk, into one that names the destination."""
+    try:
+        yield
+    except VolioError:
+        raise
+    except OSError as error:
+        raise DestinationError(f"{label} could not be written: {error}") from error

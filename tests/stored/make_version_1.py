@@ -7,9 +7,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 import zarr
+from napari_volio.export.journal import Journal
 
 import napari_volio as volio
-from napari_volio.export.journal import Journal
 from napari_volio.export.region_files import save_regions
 from napari_volio.export.regions import Region
 

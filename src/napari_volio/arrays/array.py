@@ -20,7 +20,8 @@ from napari_volio.arrays.boxes import (
     start_of,
     whole,
 )
-from napari_volio.arrays.source import Foreign, Source, Voxels
+from napari_volio.arrays.foreign import Foreign
+from napari_volio.arrays.source import Source, Voxels
 from napari_volio.arrays.traits import Origin, Traits
 from napari_volio.arrays.views import window
 from napari_volio.errors import RoiError
@@ -28,7 +29,8 @@ from napari_volio.geometry.axes import channel_axes
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Placement
 from napari_volio.geometry.roi import Roi, RoiLike, as_roi
-from napari_volio.geometry.rounding import count_voxels
+from napari_volio.geometry.roi_frame import RoiFrame
+from napari_volio.geometry.rounding import count_voxels, is_on_grid, tolerance_at
 from napari_volio.geometry.units import Unit
 
 if TYPE_CHECKING:
@@ -53,7 +55,8 @@ class Array:
     ):
         region = as_roi(roi)
         begin = region.begin if data_offset is None else data_offset
-        self._set_up(data, Placement.at_corner(begin, voxel_size), None, Traits(), None)
+        placement = Roi(begin, [0] * region.dims, region.frame).placement(voxel_size)
+        self._set_up(data, placement, None, Traits(), None)
         self._narrow(self.box_of(region))
         self._chunk_shape = None if chunk_shape is None else Coordinate(chunk_shape)
         self.check_write_chunk_align = check_write_chunk_align
@@ -122,7 +125,11 @@ class Array:
 
     @property
     def roi(self) -> Roi:
-        return Roi(self.offset, self.voxel_size * self.shape[self.n_channel_dims :])
+        return Roi(self.offset, self.voxel_size * self.shape[self.n_channel_dims :], self._frame)
+
+    @property
+    def _frame(self) -> RoiFrame:
+        return RoiFrame(self.placement, Coordinate([1] * len(self.offset)))
 
     @property
     def offset(self) -> Coordinate:
@@ -160,28 +167,34 @@ class Array:
         return Roi(
             (o if r is None else r for r, o in zip(region.begin, own.begin, strict=True)),
             (o if r is None else r for r, o in zip(region.shape, own.shape, strict=True)),
+            own.frame,
         )
 
     def snap(self, roi: RoiLike, mode: str = "grow") -> Roi:
         """`roi` on this array's voxel grid, which need not pass through 0."""
-        return (self._bounded(roi) - self.offset).snap_to_grid(self.voxel_size, mode) + self.offset
+        return self._bounded(roi).snap_to_grid(self.voxel_size, mode, self.offset)
 
     def roi_of(self, box: Box) -> Roi:
         """The Roi of a box of voxels. Channel axes may be left out."""
         spans = box[len(box) - len(self.offset) :]
-        return Roi(start_of(spans), shape_of(spans)) * self.voxel_size + self.offset
+        begin = self.voxel_size * start_of(spans) + self.offset
+        return Roi(begin, self.voxel_size * shape_of(spans), self._frame)
 
     def box_of(self, roi: RoiLike, *, outside: bool = False) -> Box:
         """The voxels of `roi`, all channels. It must lie on the grid and, unless `outside`, in."""
         region = self._bounded(roi)
         local = region - self.offset
-        if not all(corner.is_multiple_of(self.voxel_size) for corner in (local.begin, local.end)):
+        tolerances = self._tolerances()
+        corners = (local.begin, local.end)
+        if not all(all(map(is_on_grid, corner, self.voxel_size, tolerances)) for corner in corners):
             raise RoiError(
                 f"{region} is off the voxel grid of {self.label} (voxel size {self.voxel_size}, "
                 f"offset {self.offset}); array.snap(roi) aligns it"
             )
         spans = (
-            slice(count_voxels(begin, size, "floor"), count_voxels(max(begin, end), size, "floor"))
+            slice(
+                count_voxels(begin, size, "nearest"), count_voxels(max(begin, end), size, "nearest")
+            )
             for begin, end, size in zip(local.begin, local.end, self.voxel_size, strict=True)
         )
         box = (*whole(self.shape[: self.n_channel_dims]), *spans)
@@ -189,6 +202,9 @@ class Array:
         if not (inside or outside):
             raise RoiError(f"{region} reaches outside {self.label}, which covers {self.roi}")
         return box
+
+    def _tolerances(self) -> list[float]:
+        return list(map(tolerance_at, abs(self.offset) + self.roi.shape, self.voxel_size))
 
     def crop(self, box: Box) -> Array:
         view = copy.copy(self)
@@ -203,8 +219,11 @@ class Array:
             raise RoiError(f"index an Array with a Roi or a Coordinate, not {key!r}; see .data")
         if not self.roi.contains(key):
             raise RoiError(f"{tuple(key)} is outside {self.label}, which covers {self.roi}")
-        pairs = zip(Coordinate(key) - self.offset, self.voxel_size, strict=True)
-        return self.source[(..., *(count_voxels(at, size, "floor") for at, size in pairs))]
+        columns = zip(
+            Coordinate(key) - self.offset, self.voxel_size, self._tolerances(), strict=True
+        )
+        index = [count_voxels(at, size, "floor", tolerance) for at, size, tolerance in columns]
+        return self.source[(..., *index)]
 
     def __setitem__(self, roi: RoiLike, value: Any) -> None:
         box = self.box_of(roi)

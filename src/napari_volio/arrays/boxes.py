@@ -92,6 +92,16 @@ def cut(box: Box, cell: Shape) -> Iterator[tuple[Index, Box, Box]]:
     return zip(product(*indices), product(*in_cell), product(*in_box), strict=True)
 
 
+def slabs(box: Box, most_voxels: int) -> Iterator[Box]:
+    """`box` in pieces of up to `most_voxels`, which are cut along its first axes."""
+    shape = shape_of(box)
+    cell: list[int] = []
+    for size in reversed(shape):
+        cell.insert(0, max(1, min(size, most_voxels)))
+        most_voxels //= cell[0]
+    return (shifted(piece, start_of(box)) for piece in cell_boxes(shape, tuple(cell)))
+
+
 def parse_key(key: Any, shape: Shape) -> tuple[Box, tuple[Any, ...]] | None:
     """Split a basic numpy index into its bounding box and the index to apply to that box.
 

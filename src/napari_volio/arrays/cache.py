@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from napari_volio.arrays.boxes import Index
 from napari_volio.errors import OptionError, warn
 from napari_volio.limits import GIB, MIB
+from napari_volio.storage.forks import after_fork
 
 _ENTRY_OVERHEAD = 512
 
@@ -116,5 +117,4 @@ class ChunkCache:
 
 
 cache = ChunkCache(_default_budget())
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=cache._start_empty)
+after_fork(cache._start_empty)

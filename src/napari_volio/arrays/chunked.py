@@ -4,63 +4,33 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from napari_volio import limits
-from napari_volio.arrays.boxes import Box, Index, Shape, cell_box, cut, shape_of, whole
+from napari_volio.arrays.boxes import Box, Index, Shape, clip, cut, whole
 from napari_volio.arrays.cache import cache
-from napari_volio.arrays.source import Leaf, Voxels
+from napari_volio.arrays.source import Leaf, Source, Voxels, Wrapper
 from napari_volio.arrays.threads import Task
 from napari_volio.errors import (
-    ConflictError,
     CorruptDataError,
-    DestinationError,
     LimitError,
     MetadataError,
     NotAVolumeError,
     VolioError,
 )
-from napari_volio.folders import lock
 
 Cut = tuple[Index, Box, Box]
 
 _BATCH_BYTES = 4 * limits.MIB
 _owners = itertools.count()
-# Open datasets by where they are stored, so that a write through one handle reaches the others.
-_handles: dict[Path, weakref.WeakSet[Chunked]] = {}
-_handles_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_handles_lock.acquire,
-        after_in_parent=_handles_lock.release,
-        after_in_child=_handles_lock._at_fork_reinit,  # type: ignore[attr-defined]
-    )
-
-
-def mark_replaced(location: Path, alike: bool = False) -> None:
-    """Open handles under `location` must not mix their metadata with new chunks.
-
-    If the new data is `alike` in all its metadata, they go on, and show the new voxels.
-    """
-    with _handles_lock:
-        for stored, handles in list(_handles.items()):
-            if not handles:
-                del _handles[stored]
-            elif stored.is_relative_to(location):
-                for handle in list(handles):
-                    handle.replaced |= not alike
-                    if alike:
-                        handle.forget(None)
+_change_numbers = itertools.count(1)
 
 
 def voxel_dtype(dtype: DTypeLike, label: str) -> np.dtype[Any]:
@@ -81,12 +51,17 @@ def checked_shape(values: Iterable[Any], what: str, label: str, minimum: int = 0
 
 
 class Chunked(Leaf):
-    """Holds no open file between reads, so it pickles, forks and never blocks other programs.
+    """A subclass gives `load`, or replaces the tasks where it can address single rows.
 
-    A format gives `load` and `store`, or replaces the tasks where it can address single rows.
+    Attributes
+    ----------
+    last_change
+        Rises whenever this leaf's voxels are known to have changed.
+    last_change_anywhere
+        The highest `last_change` of all leaves.
     """
 
-    replaced = False
+    last_change = last_change_anywhere = 0
 
     def __init__(
         self,
@@ -95,10 +70,8 @@ class Chunked(Leaf):
         dtype: DTypeLike,
         chunks: Iterable[int],
         fill_value: Any = 0,
-        location: Path | None = None,
     ):
         self.label = label
-        self.location = location
         self.dtype = voxel_dtype(dtype, label)
         self.shape = checked_shape(shape, "the shape", label)
         self.chunks = checked_shape(chunks, "the chunk shape", label, minimum=1)
@@ -114,31 +87,25 @@ class Chunked(Leaf):
 
     def _register(self) -> None:
         self._owner = next(_owners)
-        self._writes = 0
         weakref.finalize(self, cache.release, self._owner).atexit = False
-        if self.location is not None:
-            with _handles_lock:
-                _handles.setdefault(self.location, weakref.WeakSet()).add(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
+        self.__dict__.update(state, last_change=0)
         self._register()
 
     def load(self, indices: Sequence[Index]) -> Iterable[Voxels | None]:
         """Decode chunks; None for an unwritten one. Edge chunks may be cut short or padded."""
         raise NotImplementedError
 
-    def store(self, box: Box, values: Voxels) -> None:
-        """Write one whole `write_unit`, cut short at the edges."""
-        raise NotImplementedError
+    def verify(self, *, insist: bool = False) -> None:
+        """Raise unless what was just read belongs to the dataset that was opened.
 
-    @property
-    def write_unit(self) -> Shape:
-        """What two writers must not share: a chunk, or a shard."""
-        return self.chunks
+        A server is asked only now and then, unless the caller would `insist`.
+        """
 
     def release(self) -> None:
         cache.release(self._owner)
+        super().release()
 
     def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
         missing = []
@@ -168,77 +135,41 @@ class Chunked(Leaf):
             self._fetch(missing, None, cached=True)
 
     def _fetch(self, cuts: list[Cut], out: Voxels | None, cached: bool) -> None:
-        writes = self._writes
+        last_change = self.last_change
         indices = [index for index, _, _ in cuts]
         blank = np.broadcast_to(self.fill_value, self.chunks)
-        done = 0
-        try:
-            with self.reading(lambda: f"chunk {indices[min(done, len(indices) - 1)]}"):
-                for loaded, (index, in_chunk, in_box) in zip(self.load(indices), cuts, strict=True):
-                    chunk = blank if loaded is None else loaded
-                    if out is not None:
-                        out[in_box] = chunk[in_chunk]
-                    if cached:
-                        cache.add(self._owner, index, chunk)
-                    done += 1
-        finally:
-            if writes != self._writes:  # what we read may already be out of date
+        chunks: list[Voxels] = []
+        with self.reading(lambda: f"chunk {indices[min(len(chunks), len(indices) - 1)]}"):
+            for loaded, (_, in_chunk, in_box) in zip(self.load(indices), cuts, strict=True):
+                chunk = blank if loaded is None else loaded
+                if out is not None:
+                    out[in_box] = chunk[in_chunk]
+                chunks.append(chunk)
+        # A dataset that is gone looks just like one with unwritten chunks.
+        self.verify(insist=any(chunk is blank for chunk in chunks))
+        if cached:
+            for index, chunk in zip(indices, chunks, strict=True):
+                cache.add(self._owner, index, chunk)
+            if last_change != self.last_change:  # what we read may already be out of date
                 cache.discard(self._owner, indices)
 
     @contextmanager
     def reading(self, part: Callable[[], str] = lambda: "its data") -> Iterator[None]:
         """Name this dataset, and the part of it, in whatever error a codec or the disk raises."""
-        self._refuse_if_replaced()
         try:
             yield
         except VolioError:
             raise
         except Exception as error:
+            self.verify(insist=True)  # another dataset's chunks would not decode either
             cause = f"{part()} is damaged or unreadable: {error}"
             raise CorruptDataError(f"{self.label}: {cause}") from error
 
-    def _refuse_if_replaced(self) -> None:
-        if self.replaced:
-            raise ConflictError(f"{self.label} has been replaced; open it again")
-
-    def write_tasks(self, box: Box, values: Voxels) -> list[Task]:
-        return [
-            partial(self._write_part, index, in_unit, values[in_box])
-            for index, in_unit, in_box in cut(box, self.write_unit)
-        ]
-
-    def _write_part(self, index: Index, in_unit: Box, values: Voxels) -> None:
-        box = cell_box(index, self.write_unit, self.shape)
-        with self.writing(box):
-            if values.shape == shape_of(box):
-                self.store(box, values)
-                return
-            with lock("chunk", (self.location, index)):
-                merged = self.read(box)
-                merged[in_unit] = values
-                self.store(box, merged)
-
-    @contextmanager
-    def writing(self, box: Box) -> Iterator[None]:
-        """Name this dataset in errors, and afterwards drop `box` from every handle's cache."""
-        self._refuse_if_replaced()
-        try:
-            yield
-        except VolioError:
-            raise
-        except OSError as error:
-            raise DestinationError(f"{self.label} could not be written: {error}") from error
-        finally:
-            with _handles_lock:
-                handles = list(_handles.get(self.location, ())) if self.location else [self]
-            for handle in handles:
-                handle.forget(box)
-
     def forget(self, box: Box | None) -> None:
-        """The stored voxels in `box`, or anywhere, have changed."""
-        self._writes += 1
+        """The voxels in `box`, or anywhere, have changed."""
+        self.last_change = Chunked.last_change_anywhere = next(_change_numbers)
         if box is None:
-            self.release()
+            cache.release(self._owner)
         else:
             cache.discard(self._owner, (index for index, _, _ in cut(box, self.chunks)))
 
@@ -251,8 +182,37 @@ class Chunked(Leaf):
         full[whole(values.shape)] = values
         return full
 
-    def largest_first(self, sizes: Iterable[tuple[Index, int]]) -> Iterator[Box]:
-        """Boxes for `occupied`: a chunk that compresses badly has something in it."""
-        for index, _ in sorted(sizes, key=lambda item: -item[1]):
-            if len(index) == self.ndim:
-                yield cell_box(index, self.write_unit, self.shape)
+
+class Computed(Wrapper, Chunked):
+    """Chunks that are computed from `base`, and forgotten when anything under it changes."""
+
+    why_read_only = "a computed level cannot be written"
+
+    def __init__(self, base: Source, shape: Shape, chunks: Shape):
+        self.base = base
+        Chunked.__init__(self, "a computed level", shape, base.dtype, clip(chunks, shape))
+
+    def _register(self) -> None:
+        super()._register()
+        self._up_to_date_at = Chunked.last_change_anywhere
+
+    @property
+    def chunk_phase(self) -> Index:
+        return (0,) * self.ndim
+
+    def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
+        self._catch_up()
+        return super().read_tasks(box, out, cached)
+
+    def prefetch_tasks(self, box: Box) -> list[Task]:
+        self._catch_up()
+        return super().prefetch_tasks(box)
+
+    def _catch_up(self) -> None:
+        now = Chunked.last_change_anywhere
+        if now == self._up_to_date_at:
+            return
+        under = (source for source in self.base.walk() if isinstance(source, Chunked))
+        if any(source.last_change > self._up_to_date_at for source in under):
+            self.forget(None)
+        self._up_to_date_at = now

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from numpy.typing import DTypeLike
 
 from napari_volio.arrays.boxes import Box, Shape, parse_key, shape_of, whole
 from napari_volio.arrays.painted import painted
+from napari_volio.arrays.points import parse_points, read_points, strokes_at_points
 from napari_volio.arrays.prefetch import prefetcher
 from napari_volio.arrays.source import Source, Voxels
 
@@ -121,23 +123,27 @@ class DaskView(da.Array):
             steps = tuple(item for item in parsed[1] if item != 0)
             strided = any(item.step for item in steps)
             return da.Array.__getitem__(view, steps) if strided else view
-        if selection and (points := _parse_points(key, self.shape)):
-            return selection[points[0]][points[1]]
+        if selection and (points := parse_points(key, self.shape)):
+            chunks = tuple(selection.source.chunks[axis] for axis in selection.kept)
+            return read_points(selection.__getitem__, points, chunks, self.dtype)
         return super().__getitem__(key)  # type: ignore[no-untyped-call]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         source = self.source
-        parsed = parse_key(key, self.shape) or _parse_points(key, self.shape)
-        if source is None or parsed is None or isinstance(value, da.Array):
+        basic, points = parse_key(key, self.shape), parse_points(key, self.shape)
+        strokes: Iterable[tuple[Box, Voxels]]
+        if source is None or isinstance(value, da.Array) or not (basic or points):
             super().__setitem__(key, value)  # type: ignore[no-untyped-call]
             return
-        box, rest = parsed
-        block = source.read(box, cached=True)
-        block[rest] = value
-        if block.size:
-            edited = self.of(painted(source, box, block))
-            self.dask, self._name = edited.dask, edited.name
-            self._selection, self._selection_name = edited._selection, edited.name
+        if points:
+            strokes = strokes_at_points(source, points, value)
+        elif basic:
+            block = source.read(basic[0], cached=True)
+            block[basic[1]] = value
+            strokes = [(basic[0], block)] if block.size else []
+        edited = self.of(painted(source, strokes))
+        self.dask, self._name = edited.dask, edited.name
+        self._selection, self._selection_name = edited._selection, edited.name
 
     def __array__(self, dtype: DTypeLike | None = None, copy: Any = None, **kwargs: Any) -> Voxels:
         selection = self._direct
@@ -154,18 +160,3 @@ class DaskView(da.Array):
     def copy(self) -> Any:
         selection = self._direct
         return self._showing(selection) if selection else super().copy()  # type: ignore[no-untyped-call]
-
-
-def _parse_points(key: Any, shape: Shape) -> tuple[Box, tuple[Any, ...]] | None:
-    """Like `parse_key`, for one integer array an axis: napari edits so, and dask cannot."""
-    if not isinstance(key, tuple) or len(key) != len(shape) or len(shape) < 2:
-        return None
-    if not all(isinstance(item, np.ndarray) and item.dtype.kind in "iu" for item in key):
-        return None
-    if not key[0].size:
-        return whole([0] * len(shape)), key
-    points = [np.where(item < 0, item + size, item) for item, size in zip(key, shape, strict=True)]
-    box = tuple(slice(int(item.min()), int(item.max()) + 1) for item in points)
-    if any(span.start < 0 or span.stop > size for span, size in zip(box, shape, strict=True)):
-        raise IndexError(f"an index is outside the shape {shape}")
-    return box, tuple(item - span.start for item, span in zip(points, box, strict=True))

@@ -15,11 +15,9 @@ from napari_volio.arrays.boxes import (
     Shape,
     ceil_divide,
     cell_box,
-    clip,
     multiply,
-    whole,
 )
-from napari_volio.arrays.chunked import Chunked
+from napari_volio.arrays.chunked import Computed
 from napari_volio.arrays.source import Source, Voxels
 from napari_volio.geometry.placement import Placement
 from napari_volio.geometry.units import unit_ratio
@@ -71,12 +69,8 @@ def _along(axis: int, span: slice) -> tuple[slice, ...]:
     return (*[slice(None)] * axis, span)
 
 
-def _mean(block: Voxels, factors: Shape) -> Voxels:
-    window = math.prod(factors)
-    exact = block.dtype.kind in "iu" and block.dtype.itemsize < 8
-    wide: np.dtype[Any] = np.dtype("f8")
-    if exact:
-        wide = np.dtype(f"{block.dtype.kind}{2 * block.dtype.itemsize if window <= 128 else 8}")
+def _window_sums(block: Voxels, factors: Shape, wide: np.dtype[Any]) -> tuple[Voxels, Any]:
+    """Each window's sum in the type `wide`, and how many voxels it has."""
     total = block
     counts: Any = 1
     for axis, factor in enumerate(factors):
@@ -94,14 +88,40 @@ def _mean(block: Voxels, factors: Shape) -> Voxels:
             counts = counts * covered.reshape(-1, *[1] * (block.ndim - axis - 1))
         for part in parts:
             total[_along(axis, slice(part.shape[axis]))] += part
-    if exact:
-        total += counts // 2
-        total //= counts
-    else:
+    return total, counts
+
+
+def _mean(block: Voxels, factors: Shape) -> Voxels:
+    """Integers are rounded to the nearest, and a half goes up."""
+    if block.dtype.kind == "f":
+        return _float_mean(block, factors)
+    if block.dtype.itemsize == 8:
+        return _mean_of_64_bits(block, factors)
+    width = 2 * block.dtype.itemsize if math.prod(factors) <= 128 else 8
+    total, counts = _window_sums(block, factors, np.dtype(f"{block.dtype.kind}{width}"))
+    total += counts // 2
+    total //= counts
+    return total.astype(block.dtype)
+
+
+def _mean_of_64_bits(block: Voxels, factors: Shape) -> Voxels:
+    """No wider type exists, so the upper and lower 32 bits are summed apart."""
+    upper, counts = _window_sums(block >> 32, factors, block.dtype)
+    lower, _ = _window_sums(block & 0xFFFFFFFF, factors, block.dtype)
+    quotient, remainder = np.divmod(upper, counts)
+    return np.asarray((quotient << 32) + ((remainder << 32) + lower + counts // 2) // counts)
+
+
+def _float_mean(block: Voxels, factors: Shape) -> Voxels:
+    """NaN stands for a missing value, so a window is NaN only if it has no other."""
+    wide = np.dtype("f8")
+    with np.errstate(invalid="ignore"):
+        total, counts = _window_sums(block, factors, wide)
+        if np.isnan(total).any():
+            missing = np.isnan(block)
+            total, _ = _window_sums(np.where(missing, 0, block), factors, wide)
+            counts, _ = _window_sums(~missing, factors, wide)
         total /= counts
-        if block.dtype.kind in "iu":
-            # The largest 64-bit integer rounds up to a float that no longer fits.
-            total = np.minimum(np.rint(total), np.nextafter(float(np.iinfo(block.dtype).max), 0))
     return total.astype(block.dtype)
 
 
@@ -125,24 +145,16 @@ def _mode(block: Voxels, factors: Shape) -> Voxels:
     return best
 
 
-class Downsampled(Chunked):
+class Downsampled(Computed):
     """A level computed on demand. One plane of it needs one layer of the base's chunks."""
 
-    why_read_only = "a computed level cannot be written"
-
     def __init__(self, base: Source, factors: Shape, labels: bool):
-        self.base, self.factors, self.labels = base, factors, labels
-        shape = ceil_divide(base.shape, factors)
+        self.factors, self.labels = factors, labels
         chunks = list(ceil_divide(base.chunks, factors))
         for axis in (-1, -2, -1, -2, -1, -2):
             if math.prod(multiply(chunks, factors)) * base.dtype.itemsize <= 2 * MIB:
                 chunks[axis] *= 2
-        leaf, _ = next(base.leaves(whole([1] * base.ndim)), (None, None))
-        location = leaf.location if isinstance(leaf, Chunked) else None  # to hear of writes
-        super().__init__("a computed level", shape, base.dtype, clip(chunks, shape), 0, location)
-
-    def forget(self, box: Box | None) -> None:
-        super().forget(None)
+        super().__init__(base, ceil_divide(base.shape, factors), tuple(chunks))
 
     def decoded_bytes(self, box: Box) -> int:
         columns = zip(box, self.factors, self.base.shape, strict=True)
@@ -154,6 +166,6 @@ class Downsampled(Chunked):
         cell = multiply(self.chunks, self.factors)
         for index in indices:
             # Stored chunks stay out of the cache, where they would evict what is made of them.
-            cached = isinstance(self.base, Downsampled)
+            cached = isinstance(self.base, Computed)
             block = self.base.read(cell_box(index, cell, self.base.shape), cached=cached)
             yield downsample(block, self.factors, self.labels) if block.any() else None

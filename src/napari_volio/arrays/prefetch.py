@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import os
 import threading
 import weakref
 
@@ -13,6 +12,7 @@ from napari_volio.arrays.boxes import Box, overlap, shape_of, with_span
 from napari_volio.arrays.cache import cache
 from napari_volio.arrays.source import Source, Voxels
 from napari_volio.arrays.threads import CORES, Task
+from napari_volio.storage.forks import per_process
 
 Scroll = tuple[int, int]  # axis and step
 
@@ -146,10 +146,6 @@ def _ahead(source: Source, box: Box, axis: int, step: int) -> Box | None:
     return None
 
 
-@functools.cache
-def _prefetcher(_process: int) -> Prefetcher:
-    return Prefetcher()
-
-
+@per_process
 def prefetcher() -> Prefetcher:
-    return _prefetcher(os.getpid())
+    return Prefetcher()

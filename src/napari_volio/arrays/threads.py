@@ -1,10 +1,11 @@
 """Running a list of small jobs on all cores."""
 
-import functools
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+
+from napari_volio.storage.forks import per_process
 
 Task = Callable[[], None]
 
@@ -12,9 +13,8 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 REMOTE_REQUESTS = 16
 
 
-@functools.cache
-def _pool(_process: int) -> ThreadPoolExecutor:
-    # One a process, because a forked child inherits none of the threads.
+@per_process
+def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(CORES, REMOTE_REQUESTS), thread_name_prefix="volio")
 
 
@@ -32,7 +32,7 @@ def run_all(tasks: Sequence[Task], workers: int = CORES) -> None:
         finally:
             queue.clear()
 
-    helpers = [_pool(os.getpid()).submit(drain) for _ in range(min(workers, len(tasks)) - 1)]
+    helpers = [_pool().submit(drain) for _ in range(min(workers, len(tasks)) - 1)]
     try:
         drain()
     finally:

@@ -1,16 +1,15 @@
 """Finding where a view lies in another view of the same data, whatever their placements."""
 
 from napari_volio.arrays.boxes import Box, Shape, overlap, whole
-from napari_volio.arrays.painted import Painted
-from napari_volio.arrays.source import Source
+from napari_volio.arrays.source import Overlay, Source
 from napari_volio.arrays.views import Rearranged, View, Window
 
 
-def _traced(source: Source) -> tuple[Shape, list[int], list[int | None]]:
+def traced(source: Source) -> tuple[Shape, list[int], list[int | None]]:
     """The shape of what lies under all views, `source`'s start in it, and its axes there."""
-    if not isinstance(source, View | Painted):
+    if not isinstance(source, View | Overlay):
         return source.shape, [0] * source.ndim, list(range(source.ndim))
-    shape, start, axes = _traced(source.base)
+    shape, start, axes = traced(source.base)
     moves: dict[int, int] = {}
     if isinstance(source, Window):
         moves = dict(enumerate(source.start))
@@ -26,8 +25,8 @@ def _traced(source: Source) -> tuple[Shape, list[int], list[int | None]]:
 
 def box_within(part: Source, stored: Source) -> Box | None:
     """None if their data differs in shape, or their axes are in another order."""
-    shape, start, axes = _traced(part)
-    stored_shape, stored_start, stored_axes = _traced(stored)
+    shape, start, axes = traced(part)
+    stored_shape, stored_start, stored_axes = traced(stored)
     own = [axis for axis in axes if axis is not None]
     if shape != stored_shape or own != [axis for axis in stored_axes if axis in own]:
         return None

@@ -7,9 +7,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, Literal
 
-from napari_volio.urls import without_credentials
+from napari_volio.storage.locations import without_credentials
 
 
 @dataclass(frozen=True)
@@ -48,18 +48,27 @@ class Origin:
     """`open_multiscale(filename, ds_name)[level]` gives this array again.
 
     `locations` are the resolved paths that hold it. Inside an HDF5 file they continue with the
-    dataset's path, so that "holds" is `is_relative_to` for every format.
+    dataset's path. `home` is the first location of level 0, where a write-back keeps its journal.
+    `reduction` says how a coarser level was made, where that is known.
     """
 
     filename: str = field(repr=False)
     ds_name: str
     level: int = 0
     locations: tuple[Path, ...] = field(default=(), repr=False)
+    home: Path | None = field(default=None, repr=False)
+    reduction: Literal["mean", "mode"] | None = field(default=None, compare=False)
 
     @property
     def label(self) -> str:
-        """For messages and metadata: never has a URL's credentials."""
+        """For messages: never has a URL's credentials."""
         return "/".join(filter(None, (without_credentials(self.filename), self.ds_name)))
+
+    @property
+    def short_label(self) -> str:
+        """For what is stored and passed on: the file's and the dataset's names, and no folder."""
+        name = PurePath(without_credentials(self.filename)).name
+        return "/".join(filter(None, (name, self.ds_name)))
 
     @property
     def stem(self) -> str:

@@ -3,26 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from napari_volio.arrays.source import Source
-from napari_volio.errors import MetadataError, NotAVolumeError, VolioError
-from napari_volio.urls import without_credentials
-
-
-@contextmanager
-def parsing(label: str, what: str) -> Iterator[None]:
-    """Turn the errors that malformed metadata causes into one that names the file."""
-    try:
-        yield
-    except (VolioError, MemoryError):
-        raise
-    except Exception as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-        raise MetadataError(f"{label}: cannot read {what}: {cause}") from error
+from napari_volio.errors import MetadataError, NotAVolumeError, parsing
+from napari_volio.storage.locations import without_credentials
+from napari_volio.storage.watching import Watch
 
 
 class Node:
@@ -44,6 +32,7 @@ class Node:
         self.path = parent.join(name) if parent else ""
         self.attrs = dict(attrs or {})
         self.open_source = open_source
+        self.watch = Watch()  # over the files that `attrs` came from
         self.children: dict[str, Node | None] = {}
 
     def join(self, path: str) -> str:

@@ -22,26 +22,34 @@ from napari_volio.arrays.boxes import (
     start_of,
     whole,
 )
-from napari_volio.arrays.source import Piece, Source, Voxels
+from napari_volio.arrays.identity import PlacementGuard
+from napari_volio.arrays.source import Piece, Source, Voxels, Wrapper
+from napari_volio.arrays.traits import Origin
 
 
-class View(Source):
+class View(Wrapper):
     """The same voxels as `base`, for subclasses to vary."""
 
     def __init__(self, base: Source):
-        self.base = base
-        self.shape, self.dtype, self.chunks = base.shape, base.dtype, base.chunks
+        super().__init__(base)
         self.why_read_only = base.why_read_only
-
-    @property
-    def chunk_phase(self) -> Index:
-        return self.base.chunk_phase
 
     def pieces(self, box: Box, values: Voxels) -> Iterator[Piece]:
         return self.base.pieces(box, values)
 
-    def release(self) -> None:
-        self.base.release()
+
+class Opened(View):
+    """A level of a volume as it was opened: it knows where it is from, and where it was placed."""
+
+    def __init__(self, base: Source, origin: Origin, guard: PlacementGuard):
+        super().__init__(base)
+        self.origin, self.locations, self.guard = origin, origin.locations, guard
+
+    def pieces(self, box: Box, values: Voxels) -> Iterator[Piece]:
+        for piece in self.base.pieces(box, values):
+            # The leaf asks it just after reading and just before writing, so nothing slips between.
+            piece.leaf.placement_guard = self.guard
+            yield piece
 
 
 class ReadOnly(View):
@@ -153,6 +161,6 @@ class Mosaic(Source):
             if cell is not None:
                 yield from window(cell, whole(self.cell)).pieces(in_cell, values[in_box])
 
-    def release(self) -> None:
-        for cell in filter(None, list(self._cells.values())):
-            cell.release()
+    @property
+    def inputs(self) -> Sequence[Source]:
+        return [cell for cell in list(self._cells.values()) if cell is not None]

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import partial
 
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.tree import Node, parsing
+from napari_volio.arrays.tree import Node
 from napari_volio.conventions import bdv, cremi, imaris, levels, ome_plate, ome_zarr
 from napari_volio.conventions.pyramid import alone
 from napari_volio.conventions.statement import Contents
+from napari_volio.errors import parsing
 
 LAYOUTS: dict[str, Callable[[Node], Contents | None]] = {
     "TIFF": levels.in_tiff,

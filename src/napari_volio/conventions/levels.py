@@ -76,7 +76,9 @@ def listed(group: Node) -> Contents | None:
         return None
     entries = multiscales[0]["datasets"]
     levels = [partial(_level, group, entry["path"], entry.get("transform")) for entry in entries]
-    return Contents({group.path: partial(build, levels)})
+    level_names = {str(entry["path"]).strip("/").partition("/")[0] for entry in entries}
+    beyond = [name for name in group.names() if name not in level_names]
+    return Contents({group.path: partial(build, levels)}, beyond)
 
 
 def in_paintera(group: Node) -> Contents | None:

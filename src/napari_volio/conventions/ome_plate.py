@@ -11,10 +11,11 @@ from napari_volio.arrays.boxes import Index
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.source import Source
 from napari_volio.arrays.traits import Origin
-from napari_volio.arrays.tree import Node, parsing
+from napari_volio.arrays.tree import Node
 from napari_volio.arrays.views import Mosaic
 from napari_volio.conventions.ome_zarr import image, metadata
 from napari_volio.conventions.statement import Contents
+from napari_volio.errors import parsing
 
 
 def contents(node: Node) -> Contents | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from napari_volio.arrays.tree import Node, parsing
+from napari_volio.arrays.tree import Node
 from napari_volio.conventions import (
     cosem,
     cremi,
@@ -18,7 +18,7 @@ from napari_volio.conventions import (
     record,
 )
 from napari_volio.conventions.statement import Statement
-from napari_volio.errors import MetadataError, warn
+from napari_volio.errors import MetadataError, parsing, warn
 
 # What the array's group states, as OME-Zarr does, comes after the first of these.
 READERS: dict[str, Callable[[Node], Statement | None]] = {

@@ -5,18 +5,33 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import Literal
 
 from natsort import natsorted
 
 from napari_volio import limits
 from napari_volio.arrays.array import Array
+from napari_volio.arrays.identity import PlacementGuard
 from napari_volio.arrays.multiscale import Multiscale
+from napari_volio.arrays.tracing import traced
 from napari_volio.arrays.traits import Origin
 from napari_volio.arrays.tree import Node
+from napari_volio.arrays.views import Opened
+from napari_volio.conventions import record
 from napari_volio.conventions.label_guess import looks_like_labels
-from napari_volio.conventions.layout_table import contents_of
-from napari_volio.datasets.locating import Location
-from napari_volio.errors import LimitError, NotAVolumeError, RemoteError, RoiError, VolioError, warn
+from napari_volio.conventions.layout_table import contents_of, described
+from napari_volio.datasets.locating import Filename, Location, locate
+from napari_volio.errors import (
+    LimitError,
+    MetadataError,
+    NotAVolumeError,
+    RemoteError,
+    RoiError,
+    VolioError,
+    warn,
+)
+from napari_volio.storage.watching import Watch
 
 Found = tuple[str, Callable[[], Multiscale]]
 Complaint = Callable[[VolioError], None]
@@ -74,19 +89,105 @@ def has_a_plane(volume: Multiscale) -> bool:
     return len(volume[0].shape) > 1 and all(volume[0].shape)
 
 
-def finished(volume: Multiscale, location: Location, path: str) -> Multiscale:
-    """With its origin, label-ness, and the container spec's crop."""
-    traits, dtype = volume.traits, volume[0].dtype
-    levels = []
-    for index, level in enumerate(volume):
-        held_in = level.origin.locations if level.origin else ()
-        origin = Origin(location.filename, location.name_of(path), index, held_in)
-        if traits.is_labels is None:
-            name = path if path.strip("0123456789/") else origin.stem
-            traits = replace(traits, is_labels=not traits.rgb and looks_like_labels(name, dtype))
-        levels.append(Array.placed(level.data, level.placement, level.channel_axes, traits, origin))
+def named_volume(location: Location) -> Multiscale | None:
+    """The volume of exactly that path, or the level of that path within an enclosing one."""
+    path, nearest = location.path, _nearest_node(location.root, location.path)
+    is_array = nearest.path == path and nearest.is_array
+    for node in nearest.lineage():
+        try:
+            contents = described(node)
+            if contents is None:
+                continue
+            if path in contents.volumes:
+                return finished(contents.volumes[path](), location, path)
+            if is_array and node.path in contents.volumes:
+                volume = contents.volumes[node.path]()
+                for index, level in enumerate(volume):
+                    if level.origin and level.origin.ds_name == path:
+                        return finished(volume, location, node.path, only_level=index)
+        except MetadataError:
+            if node.path == path:  # a broken group above does not keep an array from opening
+                raise
+    return finished(contents_of(nearest).volumes[path](), location, path) if is_array else None
+
+
+def _nearest_node(root: Node, path: str) -> Node:
+    node = root
+    for name in path.split("/"):
+        child = node.get(name)
+        if child is None:
+            break
+        node = child
+    return node
+
+
+def finished(
+    volume: Multiscale, location: Location, path: str, only_level: int | None = None
+) -> Multiscale:
+    """With its origin, label-ness and identity, and the container spec's crop.
+
+    Parameters
+    ----------
+    volume
+        As a convention built it from the node at `path`.
+    only_level
+        The one level to keep, because it is what `location` names.
+    """
+    traits, finest = volume.traits, volume[0].origin
+    home = finest.locations[0] if finest and finest.locations else None
+    origin = Origin(location.filename, location.name_of(path), home=home)
+    # Only our own record says how its levels were made.
+    is_export = volume[0].placement.convention == record.CONVENTION and bool(traits.provenance)
+    reduction: Literal["mode", "mean"] = "mode" if traits.is_labels else "mean"
+    if traits.is_labels is None:
+        name = path if path.strip("0123456789/") else origin.stem
+        is_labels = not traits.rgb and looks_like_labels(name, volume[0].dtype)
+        traits = replace(traits, is_labels=is_labels)
+    levels: list[Array] = []
+    for index in range(len(volume)) if only_level is None else [only_level]:
+        level = volume[index]
+        own = replace(
+            origin,
+            level=index,
+            locations=level.origin.locations if level.origin else (),
+            reduction=reduction if is_export and index else None,
+        )
+        named = path if only_level is None else location.path
+        place_now = partial(_place_now, location.files or location.filename, named, len(levels))
+        watch = _watch_over(location.root, path, [volume[0], level])
+        source = Opened(
+            level.source, own, PlacementGuard(own.label, watch, _place(level), place_now)
+        )
+        levels.append(Array.placed(source, level.placement, level.channel_axes, traits, own))
+    return cropped(Multiscale(levels), location)
+
+
+def cropped(volume: Multiscale, location: Location) -> Multiscale:
+    """The part of `volume` that a container spec cuts out, or else all of it."""
     if location.crop is None:
-        return Multiscale(levels)
-    if not levels[0].roi.intersects(location.crop):
-        raise RoiError(f"{levels[0].label} covers {levels[0].roi}, and so none of {location.crop}")
-    return Multiscale(levels).crop(location.crop)
+        return volume
+    if not volume.roi.intersects(location.crop):
+        raise RoiError(f"{volume[0].label} covers {volume.roi}, and so none of {location.crop}")
+    return volume.crop(location.crop)
+
+
+def _watch_over(root: Node, path: str, levels: list[Array]) -> Watch:
+    """Over the metadata that places `levels`, which may be in any group above them."""
+    paths = {path, *(level.origin.ds_name for level in levels if level.origin)}
+    nodes = {node for item in paths for node in _nearest_node(root, item).lineage()}
+    # Each look at a server is a request, so there the groups above the volume are left out.
+    return Watch.joined(
+        node.watch for node in nodes if not node.watch.is_costly or node.path.startswith(path)
+    )
+
+
+def _place(level: Array) -> object:
+    """Where the voxels of `level` lie in the world, and which stored axis is which."""
+    _, start, axes = traced(level.source)
+    files = level.origin.locations[:1] if level.origin else ()
+    return replace(level.placement, convention=""), level.channel_axes, start, axes, files
+
+
+def _place_now(filename: Filename, path: str, level: int) -> object:
+    volume = named_volume(replace(locate(filename), path=path, crop=None))
+    return _place(volume[level]) if volume and level < len(volume) else None

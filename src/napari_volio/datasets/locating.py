@@ -8,17 +8,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from napari_volio.arrays.tree import Node, parsing
-from napari_volio.errors import FormatError, MetadataError, PathNotFoundError
+from napari_volio.arrays.tree import Node
+from napari_volio.errors import FormatError, MetadataError, PathNotFoundError, parsing
 from napari_volio.formats import sequence, spimdata
 from napari_volio.formats.store_tree import open_url
-from napari_volio.formats.stores.base import join, read_json
-from napari_volio.formats.stores.folder import METADATA_FILES
 from napari_volio.formats.table import FORMATS, format_of, is_container_spec
 from napari_volio.geometry.roi import Roi
-from napari_volio.urls import is_url
+from napari_volio.storage.locations import PathLike, absolute, is_url, nearest_existing
+from napari_volio.storage.stores.base import join, read_json
+from napari_volio.storage.stores.folder import METADATA_FILES
 
-PathLike = str | os.PathLike[str]
 Filename = PathLike | Sequence[PathLike]
 
 
@@ -31,6 +30,7 @@ class Location:
     path: str = ""
     crop: Roi | None = None
     prefix: str = ""  # the part of `path` that a container spec names
+    files: tuple[Path, ...] = ()  # where a list of files was given, which no name stands for
 
     def name_of(self, path: str) -> str:
         """The `ds_name` that leads from `filename` to `path`."""
@@ -39,10 +39,6 @@ class Location:
     def inside(self, ds_name: object) -> Location:
         parts = ("" if ds_name is None else str(ds_name)).split("/")
         return replace(self, path=join(self.path, *(part for part in parts if part != ".")))
-
-
-def absolute(path: PathLike) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def locate(filename: Filename) -> Location:
@@ -62,9 +58,9 @@ def locate(filename: Filename) -> Location:
             if len(matches) == 1
             else _files([*map(Path, matches)], path)
         )
-    holder = next(parent for parent in path.parents if os.path.exists(parent) or not parent.name)
-    holds_datasets = holder.is_file() or FORMATS[0].recognises(holder, b"")
-    if not holds_datasets or path.relative_to(holder).parts[0].lower().endswith((".zarr", ".n5")):
+    holder = nearest_existing(path)
+    names_a_container = path.relative_to(holder).parts[0].lower().endswith((".zarr", ".n5"))
+    if not holder.is_file() and (names_a_container or not FORMATS[0].recognises(holder, b"")):
         raise PathNotFoundError(f"{path} does not exist")
     return _existing(holder).inside(path.relative_to(holder).as_posix())
 
@@ -80,7 +76,7 @@ def _files(files: list[Path], pattern: Path | None = None) -> Location:
         if not path.is_file():
             raise PathNotFoundError(f"{path} is not a file")
     name = str(pattern or os.path.commonpath(files))
-    return Location(name, sequence.open_files(files, name))
+    return Location(name, sequence.open_files(files, name), files=() if pattern else tuple(files))
 
 
 def _existing(path: Path) -> Location:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,22 +9,20 @@ from dataclasses import replace
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.traits import Origin
-from napari_volio.arrays.tree import Node
 from napari_volio.arrays.views import ReadOnly
-from napari_volio.conventions.layout_table import contents_of, described
-from napari_volio.datasets.discovery import candidates, finished, has_a_plane, volumes
-from napari_volio.datasets.locating import Filename, Location, PathLike, locate
+from napari_volio.datasets.discovery import candidates, cropped, has_a_plane, named_volume, volumes
+from napari_volio.datasets.level_writes import LevelsFollow
+from napari_volio.datasets.locating import Filename, Location, locate
 from napari_volio.datasets.sidecar import with_sidecar
 from napari_volio.errors import (
     DatasetNotFoundError,
-    MetadataError,
     NotAVolumeError,
     OptionError,
     ReadOnlyError,
     VolioError,
     warn,
 )
-from napari_volio.urls import without_credentials
+from napari_volio.storage.locations import PathLike, without_credentials
 
 _LISTED = 20
 
@@ -51,14 +48,20 @@ def open_multiscale(
         shown = without_credentials(str(filename))
         raise OptionError(f"{shown}: the mode is 'r', 'r+' or 'a', not {mode!r}; see prepare_ds")
     location = locate(filename).inside(ds_name)
-    volume = named_volume(location) or _only_volume(location)
-    if attr_filename is not None:
-        volume = with_sidecar(volume, attr_filename)
+    uncropped = replace(location, crop=None)
+    named = named_volume(uncropped)
+    volume = named or _only_volume(uncropped)
     if mode == "r":
-        return read_only(volume)
-    if reason := volume[0].source.why_read_only:
+        volume = read_only(volume)
+    elif reason := volume[0].source.why_read_only:
         raise ReadOnlyError(reason)
-    return volume
+    elif (origin := volume[0].origin) and origin.home:
+        is_one_level = named is not None and origin.ds_name != location.name_of(location.path)
+        if not is_one_level:
+            finest = volume[0].replace(LevelsFollow(volume, origin.home))
+            volume = Multiscale([finest, *volume.levels[1:]])
+    volume = cropped(volume, location)
+    return volume if attr_filename is None else with_sidecar(volume, attr_filename)
 
 
 def list_datasets(filename: Filename) -> list[str]:
@@ -68,13 +71,24 @@ def list_datasets(filename: Filename) -> list[str]:
     return [path.removeprefix(location.name_of(location.path)).lstrip("/") for path in paths]
 
 
-def stored_volume(origin: Origin, cropped: bool = False) -> Multiscale:
+def stored_volume(origin: Origin, with_crop: bool = False) -> Multiscale:
     """All levels of the volume that an array came from, afresh and not guarded against writes."""
     location = locate(origin.filename).inside(origin.ds_name)
-    volume = named_volume(location if cropped else replace(location, crop=None))
+    volume = named_volume(location if with_crop else replace(location, crop=None))
     if volume is None or (origin.level < len(volume) and volume[origin.level].origin != origin):
         raise DatasetNotFoundError(f"{origin.label} no longer names the same files; open it again")
     return volume
+
+
+def reopened(volume: Multiscale) -> Multiscale:
+    """What is stored now under the name that `volume` was opened by."""
+    origin = volume[0].origin
+    if origin is None:
+        return volume
+    now = next(volumes_at(locate(origin.filename).inside(origin.ds_name)), None)
+    if now is None or origin.level >= len(now):
+        raise DatasetNotFoundError(f"{origin.label} is no longer there")
+    return now[origin.level : origin.level + 1] if origin.level else now
 
 
 def read_only(volume: Multiscale) -> Multiscale:
@@ -102,35 +116,6 @@ def volumes_at(location: Location) -> Iterator[Multiscale]:
     finally:
         for error in errors:
             warn(f"{error}; skipping it")
-
-
-def _nearest_node(location: Location) -> Node:
-    node = location.root
-    for name in location.path.split("/"):
-        child = node.get(name)
-        if child is None:
-            break
-        node = child
-    return node
-
-
-def named_volume(location: Location) -> Multiscale | None:
-    """The volume of exactly that path, or the level of that path within an enclosing one."""
-    path, nearest = location.path, _nearest_node(location)
-    is_array = nearest.path == path and nearest.is_array
-    for node in nearest.lineage():
-        with contextlib.suppress(*[MetadataError] * (node.path != path)):
-            contents = described(node)
-            if contents is None:
-                continue
-            if path in contents.volumes:
-                return finished(contents.volumes[path](), location, path)
-            if is_array and node.path in contents.volumes:
-                volume = contents.volumes[node.path]()
-                for index, level in enumerate(volume):
-                    if level.origin and level.origin.ds_name == path:
-                        return finished(volume, location, node.path)[index : index + 1]
-    return finished(contents_of(nearest).volumes[path](), location, path) if is_array else None
 
 
 def _only_volume(location: Location) -> Multiscale:

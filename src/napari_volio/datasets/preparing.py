@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,25 +12,35 @@ from numpy.typing import DTypeLike
 
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.boxes import Shape, clip, whole
-from napari_volio.arrays.chunked import Chunked
-from napari_volio.arrays.traits import Traits
-from napari_volio.conventions import daisy, record
+from napari_volio.arrays.foreign import locations_under
+from napari_volio.arrays.stored import Stored
 from napari_volio.datasets.chunking import default_chunks, dividing_chunks, for_all_axes
-from napari_volio.datasets.destination import Destination
-from napari_volio.datasets.locating import PathLike
+from napari_volio.datasets.creating import NewDataset
 from napari_volio.datasets.opening import open_ds
-from napari_volio.datasets.staging import clear_leftovers, staged
-from napari_volio.errors import IncompatibleDatasetError, OptionError, RoiError
-from napari_volio.formats import n5
+from napari_volio.datasets.slot import Slot
+from napari_volio.datasets.slot_table import slot_for
+from napari_volio.errors import (
+    DestinationError,
+    IncompatibleDatasetError,
+    OptionError,
+    RoiError,
+    VolioError,
+    warn,
+    without_warnings,
+)
 from napari_volio.formats.codecs import GZIP, parse_compressor
-from napari_volio.formats.spec import ArraySpec
-from napari_volio.geometry.axes import channel_axes, stored_axes
+from napari_volio.geometry.axes import channel_axes
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Placement
 from napari_volio.geometry.roi import Roi, RoiLike, as_roi
-from napari_volio.geometry.rounding import count_voxels
+from napari_volio.geometry.rounding import count_voxels, is_on_grid, tolerance_at
 from napari_volio.geometry.units import parse_unit
-from napari_volio.limits import CHUNK_BYTES
+from napari_volio.storage.locations import PathLike
+from napari_volio.storage.staging import workspace
+
+
+class _AlreadyMadeError(Exception):
+    """Another worker has made the very dataset that we were about to."""
 
 
 def prepare_ds(
@@ -50,87 +61,137 @@ def prepare_ds(
     chunks: int | Sequence[int] | None = None,
     shards: int | Sequence[int] | None = None,
     zarr_format: int | None = None,
-    traits: Traits | None = None,
-    storage_order: Sequence[str] | None = None,
     attributes: Mapping[str, Any] | None = None,
 ) -> Array:
-    """A writable Array over `total_roi` in a Zarr, N5 or HDF5 container.
+    """Make a dataset in a Zarr, N5 or HDF5 container, or find a compatible one with its data.
 
-    A compatible dataset is reused with its data; another raises, unless `delete`.
-    docs/api.md describes each argument.
+    Parameters
+    ----------
+    filename, ds_name
+        The container, which need not exist, and the dataset's path in it.
+    total_roi
+        What the dataset covers, in whole voxels at any offset. If it comes from an Array's `roi`,
+        the dataset lies over that Array and has its units.
+    voxel_size, dtype
+        Of the dataset.
+    write_roi, write_size
+        The blocks that workers will write, in world units. The chunks divide them.
+    num_channels
+        Adds a channel axis.
+    compressor
+        "default" (gzip), a codec's name, None, or a numcodecs dict.
+    delete
+        Replace an array of that name which is not compatible.
+    force_exact_write_size
+        Make the chunks equal to `write_size`.
+    like
+        An Array whose units, axis names and placement to take.
+    units
+        One unit of length, or a unit for each physical axis.
+    chunks, shards
+        In voxels, for the trailing axes. Shards make a new container Zarr v3.
+    zarr_format
+        2 or 3, for a new container.
+    attributes
+        More attributes for a new array.
+
+    Returns
+    -------
+    Array
+        The dataset, open for writing.
+
+    Raises
+    ------
+    IncompatibleDatasetError
+        If another dataset has the name, without `delete`. It says what differs.
+    DestinationError
+        If writing there fails or is unsafe. The container is then as before.
     """
-    destination = Destination.resolve(filename, ds_name, zarr_format or (3 if shards else None))
-    roi = as_roi(total_roi)
-    placement = _placement(roi, Coordinate(voxel_size), like, units, destination.label)
+    slot = slot_for(filename, ds_name, zarr_format or (3 if shards else None))
+    roi, label = as_roi(total_roi), slot.label
+    placement = _placement(roi, Coordinate(voxel_size), like, units, label)
     counts = [num_channels] if isinstance(num_channels, int | np.integer) else num_channels or ()
     channels = tuple(map(int, counts))
     if min(channels, default=1) < 1 or np.dtype(dtype).kind not in "biuf":
-        raise OptionError(f"{destination.label} cannot have {num_channels} channels of {dtype}")
-    extent = _in_voxels(roi.shape, placement, "the ROI's shape", destination.label)
-    shape = (*channels, *extent)
+        raise OptionError(f"{label} cannot have {num_channels} channels of {dtype}")
+    extent = _in_voxels(roi.shape, placement, "the ROI's shape", label)
 
     if write_size is None and write_roi is not None:
         write_size = as_roi(write_roi).shape
     block = None
     if write_size is not None:
-        block = _in_voxels(Coordinate(write_size), placement, "write_size", destination.label)
+        block = _in_voxels(Coordinate(write_size), placement, "write_size", label)
     cell = (*channels, *default_chunks(extent, placement))
     if chunks is not None:
         cell = for_all_axes(chunks, cell, "chunks")
     elif block:
         cell = (*channels, *(block if force_exact_write_size else dividing_chunks(block)))
-    shard = None if shards is None else for_all_axes(shards, cell, "shards")
-    _check_grid(cell, shard, block, np.dtype(dtype), destination.label)
-
     same_channels = like is not None and like.n_channel_dims == len(channels)
-    names = like.channel_axes if like and same_channels else channel_axes(len(channels))
-    axes = stored_axes(names, placement.axes)
-    order = [axes.index(axis) for axis in storage_order or axes]
-    spec = ArraySpec(
-        shape=tuple(shape[at] for at in order),
+    wanted = NewDataset(
+        label=label,
+        shape=(*channels, *extent),
         dtype=np.dtype(dtype).newbyteorder("="),
-        chunks=tuple(cell[at] for at in order),
-        shards=shard and tuple(shard[at] for at in order),
+        placement=placement,
+        channel_axes=like.channel_axes if like and same_channels else channel_axes(len(channels)),
+        chunks=cell,
+        shards=None if shards is None else for_all_axes(shards, cell, "shards"),
         codec=parse_compressor(compressor, GZIP),
-        axis_names=tuple(axes[at].rstrip("^") for at in order),
     )
-    stored = tuple(axes[at] for at in order)
-    attrs = {
-        **daisy.write(stored, placement, destination.format == n5.FORMAT),
-        record.KEY: record.write(stored, placement, traits or Traits()),
-        **(attributes or {}),
-    }
+    unit = wanted.shards or wanted.chunks
+    if block and not Coordinate(block).is_multiple_of(unit[-len(block) :]):
+        raise OptionError(
+            f"{label}: writers of {block} voxels would share a chunk or shard of {unit}"
+        )
 
-    def is_needed() -> bool:
-        node = destination.existing()
+    def check_need() -> None:
+        node = slot.existing()
         if node is None:
-            return True
+            return
         if not node.is_array:
-            raise IncompatibleDatasetError(f"{destination.label} is a group, and is never replaced")
-        found = open_ds(destination.container, destination.name)
-        asked = spec if block or chunks is not None or shards else None
-        differences = _differences(found, shape, spec.dtype, placement, asked, like or units)
-        if differences and not delete:
+            raise IncompatibleDatasetError(f"{label} is a group, and is never replaced")
+        found = open_ds(slot.container, slot.name)
+        differences = _differences(found, wanted, bool(block or chunks is not None or shards))
+        if like or units:
+            differences += _frame_differences(found, placement)
+        if not differences:
+            raise _AlreadyMadeError
+        if not delete:
             raise IncompatibleDatasetError(
-                f"{destination.label} exists, but its {'; its '.join(differences)}. "
+                f"{label} exists, but its {'; its '.join(differences)}. "
                 "Pass delete=True to replace it"
             )
-        if differences:
-            destination.refuse_to_touch(like.origin.locations if like and like.origin else ())
-            destination.require_replaceable(node)
-        return bool(differences)
+        slot.refuse_to_touch(locations_under(like.source) if like else ())
+        slot.require_replaceable(node)
 
-    clear_leftovers(destination.container / destination.name)
-    if is_needed():
-        with staged(destination, is_needed) as draft:
-            draft.writer.write_array(draft.container, draft.name, spec, attrs)
-    return open_ds(destination.container, destination.name, "r+")
+    slot.prepare()
+    with suppress(_AlreadyMadeError):
+        check_need()
+        slot.require_writable()
+        with workspace(slot.target) as folder:
+            _draft(wanted, slot.draft(folder), attributes or {})
+            slot.commit(folder, check_need)
+    result = open_ds(slot.container, slot.name, "r+")
+    # A frame that the Roi merely brings along is no reason to refuse data, let alone to delete it.
+    if roi.frame is not None and (differences := _frame_differences(result, placement)):
+        warn(f"{label} exists and is kept, but its {differences[0]}; pass like= to insist")
+    return result
+
+
+def _draft(dataset: NewDataset, draft: Slot, attributes: Mapping[str, Any]) -> None:
+    dataset.create(draft.writer, draft.container, draft.name, attributes)
+    try:
+        with without_warnings():
+            draft.open()
+    except VolioError as error:
+        raise DestinationError(
+            f"{dataset.label} was not made, since it would not open again: {error}"
+        ) from error
 
 
 def _placement(roi: Roi, size: Coordinate, like: Array | None, units: Any, label: str) -> Placement:
     if roi.unbounded or roi.empty or None in roi.offset or roi.dims != size.dims:
         raise RoiError(f"{label}: {roi} is not a bounded region with {size.dims} axes")
-    placement = Placement.at_corner(roi.offset, size)
+    placement = roi.placement(size)
     if like is not None:
         if like.roi.dims < roi.dims:
             raise RoiError(f"{label}: {roi} has more axes than {like.label}")
@@ -146,57 +207,38 @@ def _placement(roi: Roi, size: Coordinate, like: Array | None, units: Any, label
 
 def _in_voxels(size: Coordinate, placement: Placement, what: str, label: str) -> Shape:
     voxel = placement.voxel_size
-    if size.dims != voxel.dims or None in size or min(size) <= 0 or not size.is_multiple_of(voxel):
-        raise RoiError(f"{label}: {what} {size} is not a multiple of the voxel size {voxel}")
-    return tuple(count_voxels(*pair, "nearest") for pair in zip(size, voxel, strict=True))
+    if size.dims == voxel.dims and None not in size and min(size) > 0:
+        # A size that came from a subtraction has the float error of the positions.
+        tolerances = map(tolerance_at, abs(placement.offset) + size, voxel)
+        if all(map(is_on_grid, size, voxel, tolerances)):
+            return tuple(count_voxels(*pair, "nearest") for pair in zip(size, voxel, strict=True))
+    raise RoiError(f"{label}: {what} {size} is not a multiple of the voxel size {voxel}")
 
 
-def _check_grid(
-    chunks: Shape,
-    shards: Shape | None,
-    block: Shape | None,
-    dtype: np.dtype[Any],
-    label: str,
-) -> None:
-    if np.prod(shards or chunks, dtype=float) * dtype.itemsize > CHUNK_BYTES:
-        raise OptionError(
-            f"{label}: a chunk or shard of {shards or chunks} is over the limit of 2 GiB"
-        )
-    if shards and not Coordinate(shards).is_multiple_of(chunks):
-        raise OptionError(f"{label}: the shards {shards} are no multiple of the chunks {chunks}")
-    unit = shards or chunks
-    if block and not Coordinate(block).is_multiple_of(unit[-len(block) :]):
-        raise OptionError(
-            f"{label}: writers of {block} voxels would share a chunk or shard of {unit}"
-        )
-
-
-def _differences(
-    found: Array,
-    shape: Shape,
-    dtype: np.dtype[Any],
-    placement: Placement,
-    grid: ArraySpec | None,
-    placed_by_caller: object,
-) -> list[str]:
+def _differences(found: Array, wanted: NewDataset, grid_matters: bool) -> list[str]:
+    placement, shape = wanted.placement, wanted.shape
+    roi = Roi(placement.offset, placement.voxel_size * shape[-len(placement.axes) :])
     pairs: list[tuple[str, Any, Any]] = [
         ("shape", found.shape, shape),
-        ("dtype", found.dtype, dtype),
-        (
-            "ROI",
-            found.roi,
-            Roi(placement.offset, placement.voxel_size * shape[-len(placement.axes) :]),
-        ),
+        ("dtype", found.dtype, wanted.dtype),
+        ("ROI", found.roi, roi),
     ]
-    close = [("voxel size", found.voxel_size, placement.voxel_size)]
-    if placed_by_caller and found.offset.is_close(placement.offset):
-        close.append(("translation", found.translation, placement.translation))
-        if any(found.units):
-            pairs.append(("unit", found.units, placement.units))
-    pairs += [item for item in close if not item[1].is_close(item[2])]
-    if grid and found.shape == shape:
+    if not found.voxel_size.is_close(placement.voxel_size):
+        pairs.append(("voxel size", found.voxel_size, placement.voxel_size))
+    if grid_matters and found.shape == shape:
         leaf, _ = next(found.source.leaves(whole(shape)))
-        if isinstance(leaf, Chunked) and leaf.shape == grid.shape:
-            stored, asked = leaf.write_unit, grid.shards or grid.chunks
-            pairs.append(("chunk shape", clip(stored, grid.shape), clip(asked, grid.shape)))
+        if isinstance(leaf, Stored) and leaf.shape == shape:
+            asked = wanted.shards or wanted.chunks
+            pairs.append(("chunk shape", clip(leaf.write_unit, shape), clip(asked, shape)))
     return [f"{what} is {is_}, not {asked}" for what, is_, asked in pairs if is_ != asked]
+
+
+def _frame_differences(found: Array, placement: Placement) -> list[str]:
+    if not found.offset.is_close(placement.offset):
+        return []
+    differences = []
+    if not found.translation.is_close(placement.translation):
+        differences.append(f"translation is {found.translation}, not {placement.translation}")
+    if any(found.units) and found.units != placement.units:
+        differences.append(f"unit is {found.units}, not {placement.units}")
+    return differences

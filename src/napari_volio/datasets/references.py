@@ -9,16 +9,23 @@ from typing import Any
 
 import tifffile
 
-from napari_volio.arrays.tree import Node, parsing
+from napari_volio.arrays.tree import Node
 from napari_volio.conventions import record
 from napari_volio.conventions.alignment import name_axes
 from napari_volio.conventions.statement_table import statements_of
-from napari_volio.datasets.destination import local_path
-from napari_volio.datasets.locating import Filename, PathLike, locate
+from napari_volio.datasets.locating import Filename, locate
+from napari_volio.datasets.names import local_path
 from napari_volio.datasets.opening import open_multiscale
-from napari_volio.errors import DatasetExistsError, DestinationError, FormatError
-from napari_volio.formats.stores.folder import write_atomically
+from napari_volio.errors import (
+    DatasetExistsError,
+    DestinationError,
+    FormatError,
+    parsing,
+    writing_to,
+)
 from napari_volio.formats.table import format_of
+from napari_volio.storage.files import write_atomically
+from napari_volio.storage.locations import PathLike
 
 
 def write_references(
@@ -46,10 +53,8 @@ def write_references(
         _add_placement(
             document["refs"], node, record.write(axes, volume[0].placement, volume.traits)
         )
-    try:
+    with writing_to(path):
         write_atomically(path, json.dumps(document, indent=1).encode())
-    except OSError as error:
-        raise DestinationError(f"{path} could not be written: {error}") from error
     return path
 
 

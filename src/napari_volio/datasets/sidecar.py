@@ -4,13 +4,12 @@ from dataclasses import replace
 
 from napari_volio.arrays.boxes import whole
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.tree import parsing
 from napari_volio.arrays.views import rearranged, window
-from napari_volio.datasets.locating import PathLike, absolute
-from napari_volio.errors import MetadataError, PathNotFoundError
-from napari_volio.formats.stores.base import read_json
+from napari_volio.errors import MetadataError, PathNotFoundError, parsing
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Placement
+from napari_volio.storage.locations import PathLike, absolute
+from napari_volio.storage.stores.base import read_json
 
 
 def with_sidecar(volume: Multiscale, attr_filename: PathLike) -> Multiscale:

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.datasets.destination import Destination, checked_name, local_path
-from napari_volio.datasets.locating import PathLike
-from napari_volio.errors import DestinationError, OptionError, RoiError
-from napari_volio.export.ome_tiff import is_tiff
+from napari_volio.datasets.names import checked_name, local_path, safe_name
+from napari_volio.errors import OptionError, RoiError
+from napari_volio.export.destinations.base import Destination, ExportOptions
+from napari_volio.export.destinations.table import destination_for, holds_one_image
+from napari_volio.export.publishing import storage_of
 from napari_volio.export.regions import Region
-from napari_volio.export.sources import storage_of
+from napari_volio.storage.locations import PathLike
 
 TEMPLATE = "{roi}/{layer}"
 
@@ -30,17 +31,11 @@ class Output:
 
     @property
     def label(self) -> str:
-        return str(self.filename) if is_tiff(self.filename) else f"{self.filename}/{self.name}"
+        is_alone = holds_one_image(self.filename)
+        return str(self.filename) if is_alone else f"{self.filename}/{self.name}"
 
-    def exists(self) -> bool:
-        if is_tiff(self.filename):
-            return self.filename.exists()
-        return Destination.resolve(self.filename, self.name).existing() is not None
-
-
-def safe_name(text: str) -> str:
-    """A layer's or region's name as one part of a path, on any system."""
-    return re.sub(r'[\s/\\<>:"|?*{}\x00-\x1f]+', "_", text).strip("._") or "unnamed"
+    def destination(self) -> Destination:
+        return destination_for(self.filename, self.name, ExportOptions())
 
 
 def plan_outputs(
@@ -62,7 +57,7 @@ def plan_outputs(
                 missed.append(str(error))
                 continue
             several = len(regions) * len(volumes) > 1
-            file = _numbered_tiff(path, name) if is_tiff(path) and several else path
+            file = _numbered_tiff(path, name) if holds_one_image(path) and several else path
             outputs.append(Output(array, file, name, layer, region))
     _refuse_clashes(outputs)
     return outputs, missed
@@ -72,10 +67,9 @@ def refuse_to_touch_sources(outputs: Sequence[Output], sources: Sequence[Path]) 
     """An export guards its own source; this guards those of the other layers too."""
     held = [*sources, *(path for output in outputs for path in storage_of(output.array))]
     for output in outputs:
-        if not is_tiff(output.filename):
-            Destination.resolve(output.filename, output.name).refuse_to_touch(held)
-        elif output.filename.resolve() in held:
-            raise DestinationError(f"{output.filename} is a source; choose another name")
+        destination = output.destination()
+        if destination.exists():
+            destination.refuse_to_touch(held)
 
 
 def _filled(template: str, fields: Mapping[str, str]) -> str:

@@ -8,22 +8,20 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from napari_volio.arrays.boxes import (
     Box,
     Index,
     Shape,
-    box_at,
     ceil_divide,
     cell_boxes,
     clip,
     multiply,
+    shifted,
     start_of,
 )
 from napari_volio.arrays.downsample import Downsampled, downsample
-from napari_volio.arrays.source import Source, Voxels
-from napari_volio.arrays.threads import run_all
+from napari_volio.arrays.source import Source, Voxels, Write, write_all
 from napari_volio.limits import MIB
 
 BLOCK_BYTES = 32 * MIB
@@ -40,13 +38,13 @@ class Target:
     unit: Shape
 
     def write(self, start: Index, block: Voxels) -> None:
-        units = cell_boxes(block.shape, self.unit)
-        run_all([partial(self._write_unit, start, box, block[box]) for box in units])
+        """Empty chunks and shards are left out."""
+        units = [box for box in cell_boxes(block.shape, self.unit) if _has_bits(block[box])]
+        write_all(Write(self.voxels, shifted(box, start), block[box]) for box in units)
 
-    def _write_unit(self, start: Index, box: Box, values: Voxels) -> None:
-        if values.view(f"u{values.itemsize}").any():  # by bits, so that -0.0 is kept
-            corner = [at + span.start for at, span in zip(start, box, strict=True)]
-            self.voxels.write(box_at(corner, values.shape), values)
+
+def _has_bits(values: Voxels) -> bool:
+    return bool(values.view(f"u{values.itemsize}").any())  # so that -0.0 is kept
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ class Pass:
 
     def run(self, box: Box) -> None:
         block, start = self.source.read(box), start_of(box)
-        if not block.view(f"u{block.itemsize}").any():
+        if not _has_bits(block):
             return
         for target in self.targets:
             block = downsample(block, target.step, self.labels)

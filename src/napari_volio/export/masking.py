@@ -4,20 +4,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_volio.arrays.boxes import Box, shape_of
-from napari_volio.arrays.source import Leaf, Source, Voxels
+from napari_volio.arrays.source import Overlay, Source, Voxels
 from napari_volio.arrays.threads import Task
 
 _POINTS_AT_ONCE = 2**20
 
 
-class Masked(Leaf):
+class Masked(Overlay):
     """Keeps the voxels whose centres are in `outline`. `matrix` maps indices into its plane."""
 
     why_read_only = "a masked region cannot be written"
 
     def __init__(self, base: Source, outline: NDArray[np.float64], matrix: NDArray[np.float64]):
-        self.base, self.outline = base, outline
-        self.shape, self.dtype, self.chunks = base.shape, base.dtype, base.chunks
+        super().__init__(base)
+        self.outline = outline
         self.matrix = np.pad(matrix, [(0, 0), (base.ndim + 1 - matrix.shape[1], 0)])
 
     def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:

@@ -11,13 +11,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from napari_volio import limits
-from napari_volio.arrays.tree import parsing
-from napari_volio.datasets.locating import PathLike, absolute
-from napari_volio.errors import DestinationError, LimitError, MetadataError, PathNotFoundError
+from napari_volio.errors import LimitError, MetadataError, PathNotFoundError, parsing, writing_to
 from napari_volio.export.regions import VOXEL, Region
-from napari_volio.formats.stores.folder import write_atomically
 from napari_volio.geometry.axes import PHYSICAL
 from napari_volio.geometry.units import is_length, parse_unit, unit_symbol
+from napari_volio.storage.files import write_atomically
+from napari_volio.storage.locations import PathLike, absolute
 
 _ENDS = ("begin", "end")
 _OTHER_COLUMNS = ("name", "unit", "plane", "outline")
@@ -41,10 +40,8 @@ def save_regions(regions: Sequence[Region], filename: PathLike) -> None:
                 record | {"name": "'" * bool(_FORMULA.match(record["name"])) + record["name"]}
             )
         data = text.getvalue().encode("utf-8-sig")
-    try:
-        write_atomically(path, data)
-    except OSError as error:
-        raise DestinationError(f"{path} could not be written: {error}") from error
+    with writing_to(path):
+        write_atomically(path, data, durable=True)
 
 
 def _record(region: Region) -> dict[str, Any]:

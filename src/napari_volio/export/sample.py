@@ -12,9 +12,9 @@ from napari_volio.arrays.array import Array
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.traits import Traits
 from napari_volio.export.exporting import export_roi
-from napari_volio.formats.stores.folder import write_atomically
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Placement
+from napari_volio.storage.files import write_atomically
 
 _SHAPE = (24, 320, 320)
 _VOXEL_SIZE = Coordinate(40, 8, 8)

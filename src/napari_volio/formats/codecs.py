@@ -1,10 +1,12 @@
 """Compression, named by numcodecs-style dicts whatever the format."""
 
+import lzma
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import imagecodecs
 import numcodecs
+from numcodecs.compat import ensure_contiguous_ndarray
 
 from napari_volio.errors import FormatError, OptionError
 
@@ -52,6 +54,9 @@ _BOUNDED: dict[str, Callable[..., Any]] = {
     "bz2": imagecodecs.bz2_decode,
     "xz": imagecodecs.lzma_decode,
 }
+_IMAGECODECS_FOR_BYTES = [
+    f"imagecodecs_{name}" for name in ("bz2", "deflate", "lz4", "lzma", "lzw", "zlib", "zstd")
+]
 
 
 def parse_compressor(compressor: Any, default: Codec) -> Codec | None:
@@ -91,22 +96,40 @@ def load_codec(config: Mapping[str, Any], label: str) -> Any:
     return numcodecs.get_codec(dict(config))
 
 
-def decompress(codec: Codec | None, data: Any, nbytes: int | None, label: str) -> Any:
-    """`nbytes` is the size to expect, if known. The caller checks the size that it gets."""
+def decompress(codec: Codec | None, data: Any, limit: int, label: str) -> Any:
+    """Undo `codec`, and stop at about `limit` bytes. The caller checks the size that it gets.
+
+    It is fastest where `limit` is that very size.
+    """
     if codec is None:
         return data
-    if codec["id"] == "blosc":
-        # Blosc trusts its header, and would read past the end of a truncated chunk.
-        plain, _, packed = (int.from_bytes(data[at : at + 4], "little") for at in (4, 8, 12))
-        if not 16 <= packed <= len(data) or plain != (nbytes or plain):
-            raise ValueError("its Blosc frame is truncated or of the wrong size")
-        return imagecodecs.blosc_decode(data[:packed], numthreads=1)
-    if codec["id"] in _BOUNDED and nbytes:
+    name = codec["id"]
+    if name in _BOUNDED:
         # Two of them stop silently when the room is full. For the rest, spare room costs a copy.
-        return _BOUNDED[codec["id"]](data, out=nbytes + (codec["id"] in ("bz2", "xz")))
-    if codec["id"] in ("gzip", "zlib", "bz2", "xz"):  # for decoding, their settings do not matter
-        codec = {"id": "lzma" if codec["id"] == "xz" else codec["id"]}
-    return load_codec(codec, label).decode(data)
+        plain = _BOUNDED[name](data, out=limit + (name in ("bz2", "xz")))
+    elif name == "blosc":
+        # Blosc trusts its header, and would read past the end of a truncated chunk.
+        size, _, packed = (_little_endian(data, at) for at in (4, 8, 12))
+        if not 16 <= packed <= len(data) or size > limit:
+            raise ValueError("its Blosc frame is truncated or of the wrong size")
+        plain = imagecodecs.blosc_decode(data[:packed], numthreads=1)
+    elif name == "lzma":
+        kind = codec.get("format", lzma.FORMAT_XZ)
+        filters = codec.get("filters") if kind == lzma.FORMAT_RAW else None
+        plain = lzma.LZMADecompressor(kind, filters=filters).decompress(data, limit + 1)
+    elif name == "lz4" and _little_endian(data, 0) > limit:
+        raise ValueError("it inflates to more than its size")
+    elif name in _IMAGECODECS_FOR_BYTES:
+        plain = load_codec(codec, label).decode(data, out=bytearray(limit))
+    else:
+        plain = load_codec(codec, label).decode(data)
+    if memoryview(plain).nbytes > limit:
+        raise ValueError("it inflates to more than its size")
+    return plain
+
+
+def _little_endian(data: Any, offset: int) -> int:
+    return int.from_bytes(data[offset : offset + 4], "little")
 
 
 def compress(codec: Codec | None, values: Any, label: str) -> Any:
@@ -117,5 +140,7 @@ def compress(codec: Codec | None, values: Any, label: str) -> Any:
         encode: Any = (
             imagecodecs.gzip_encode if codec["id"] == "gzip" else imagecodecs.deflate_encode
         )
-        return encode(memoryview(values).cast("B"), level=level if level >= 0 else 6)
+        return encode(
+            ensure_contiguous_ndarray(values).view("u1"), level=level if level >= 0 else 6
+        )
     return load_codec({"id": "lzma"} if codec["id"] == "xz" else codec, label).encode(values)

@@ -3,87 +3,105 @@
 from __future__ import annotations
 
 import json
-import os
-import shutil
-from collections.abc import Hashable
+import posixpath
+import secrets
+from collections.abc import Callable, Hashable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import h5py
 import hdf5plugin
-from h5py._objects import phil as h5py_lock
 
 from napari_volio.arrays.boxes import clip
-from napari_volio.arrays.tree import Node, parsing
-from napari_volio.errors import CorruptDataError, DestinationError, OptionError
+from napari_volio.arrays.tree import Node
+from napari_volio.errors import CorruptDataError, OptionError, parsing
 from napari_volio.formats.codecs import Codec
 from napari_volio.formats.hdf5_array import open_dataset
 from napari_volio.formats.hdf5_file import (
+    Address,
     read_attributes,
-    reading,
+    read_file,
     resolve_links,
     updating,
 )
 from napari_volio.formats.spec import ArraySpec
+from napari_volio.storage.locations import disk_identity
+from napari_volio.storage.watching import Watch
 
 FORMAT = "HDF5"
 
 
 class Hdf5Node(Node):
+    """A group or dataset. `address` is where it really is, which a link may make another file."""
+
     format = FORMAT
 
-    def __init__(self, item: h5py.HLObject, container: str, parent: Node | None, name: str):
+    def __init__(
+        self, item: h5py.HLObject, address: Address, container: str, parent: Node | None, name: str
+    ):
         super().__init__(container, parent, name, read_attributes(item))
-        self._address = (Path(item.file.filename).resolve(), h5py.h5o.get_info(item.id).addr)
+        self.address = address
+        self._number = h5py.h5o.get_info(item.id).addr
         if isinstance(item, h5py.Dataset):
-            self.open_source = partial(open_dataset, Path(container), self.path, self.label)
+            self.open_source = partial(open_dataset, address, self.label)
 
     @property
     def identity(self) -> Hashable:
-        return self._address
+        return disk_identity(self.address.file), self._number
 
     @cached_property
     def locations(self) -> tuple[Path, ...]:
-        with reading(Path(self.container)) as file:
-            item = file[self.path or "/"]
-            virtual = item.virtual_sources() if self.is_array and item.is_virtual else []
-            own = Path(item.file.filename)
-            parts = {
-                (own if part.file_name == "." else own.parent / part.file_name).resolve()
-                / part.dset_name.strip("/")
-                for part in virtual
-            }
-            return (resolve_links(file, self.path), *sorted(parts))
+        return self.source.locations if self.is_array else (self.address.location,)
 
     @cached_property
     def _names(self) -> list[str]:
         if self.is_array:
             return []
-        with parsing(self.label, "the group"), reading(Path(self.container)) as file:
-            return [name for name in file[self.path or "/"] if isinstance(name, str)]
+        with parsing(self.label, "the group"):
+            names = read_file(self.address.file, lambda file: list(file[self.address.name]))
+        return [name for name in names if isinstance(name, str)]
 
     def names(self) -> list[str]:
         return self._names
 
     def load_child(self, name: str) -> Node | None:
-        path = self.join(name)
-        with parsing(self.label, repr(name)), reading(Path(self.container)) as file:
-            if self.is_array or file.get(path, getlink=True) is None:
-                return None
-            item = file.get(path)
-            if item is None:
-                raise CorruptDataError(f"{self.label}/{name} is a link to something missing")
-            return (
-                None
-                if isinstance(item, h5py.Datatype)
-                else Hdf5Node(item, self.container, self, name)
-            )
+        if self.is_array:
+            return None
+        address = Address(self.address.file, posixpath.join(self.address.name, name))
+
+        def load(file: h5py.File) -> Node | Address | None:
+            link = file.get(address.name, getlink=True)
+            if isinstance(link, h5py.HardLink):
+                return self._child_at(address, name, file)
+            return None if link is None else address
+
+        with parsing(self.label, repr(name)):
+            watch = Watch.of_file(address.file)
+            child = read_file(address.file, load)
+            if isinstance(child, Address):
+                target = resolve_links(child)
+                watch.add_file(target.file)
+                child = read_file(target.file, partial(self._child_at, target, name))
+        if child is not None:
+            child.watch = watch
+        return child
+
+    def _child_at(self, address: Address, name: str, file: h5py.File) -> Node | None:
+        item = file.get(address.name)
+        if item is None:
+            raise CorruptDataError(f"{self.label}/{name} is a link to something missing")
+        if isinstance(item, h5py.Datatype):
+            return None
+        return Hdf5Node(item, address, self.container, self, name)
 
 
-def open_file(path: Path) -> Node:
-    with parsing(str(path), "the root group"), reading(path) as file:
-        return Hdf5Node(file["/"], str(path), None, "")
+def open_file(path: Path) -> Hdf5Node:
+    address, watch = Address(path, "/"), Watch.of_file(path)
+    with parsing(str(path), "the root group"):
+        root = read_file(path, lambda file: Hdf5Node(file["/"], address, str(path), None, ""))
+    root.watch = watch
+    return root
 
 
 def _set_attributes(item: h5py.HLObject, attrs: dict[str, Any]) -> None:
@@ -104,7 +122,8 @@ def _compression(codec: Codec | None) -> Any:
 
 
 def write_group(container: Path, name: str, attrs: dict[str, Any]) -> None:
-    with updating(container, "a") as file:
+    container.touch()
+    with updating(container) as (file, _):
         _set_attributes(file.require_group(name or "/"), attrs)
 
 
@@ -112,28 +131,39 @@ def write_array(container: Path, name: str, spec: ArraySpec, attrs: dict[str, An
     if spec.shards:
         raise OptionError("shards need Zarr v3, not HDF5")
     options = {"chunks": clip(spec.chunks, spec.shape), **_compression(spec.codec)}
-    with updating(container, "a") as file:
+    container.touch()
+    with updating(container) as (file, _):
         _set_attributes(file.create_dataset(name, spec.shape, spec.dtype, **options), attrs)
 
 
-def merge(original: Path, addition: Path, name: str, result: Path) -> None:
-    """Write `result`: a copy of `original` that has `addition`'s `name` in place of its own."""
-    busy = DestinationError(f"{original} is open for writing elsewhere; close it there first")
-    if not os.access(original, os.W_OK):
-        raise DestinationError(f"{original} is write-protected")
-    try:
-        with h5py_lock:
-            # What a writer went on to store in the old file would be lost, so HDF5's lock is held.
-            guard = h5py.File(original, "r")
-    except OSError as error:
-        raise busy from error
-    with guard:
-        if guard.mode != "r":
-            raise busy
-        shutil.copyfile(original, result)
-    with h5py.File(result, "r+") as merged, reading(addition) as file:
-        folder, _, leaf = name.rpartition("/")
-        group = merged.require_group(folder or "/")
-        if leaf in group:
+def merge(draft: Path, name: str, target: Address, check: Callable[[], None]) -> None:
+    """Copy `name` of our own file `draft` to `target`, in place of what is there.
+
+    It is one transaction, and `check` is called as for `updating`.
+    """
+    with updating(target.file, check) as (file, changes), h5py.File(draft, "r") as addition:
+        folder, leaf = posixpath.split(target.name)
+        group = file.require_group(folder)
+        # The old one goes last. Else the new one would take its space, and all be logged.
+        interim = f"volio-{secrets.token_hex(4)}" if leaf in group else leaf
+        _copy(addition[name], group, interim, changes.check)
+        if interim != leaf:
             del group[leaf]
-        file.copy(name, group, leaf)
+            group.move(interim, leaf)
+
+
+def _copy(item: h5py.HLObject, parent: h5py.Group, name: str, check: Callable[[], None]) -> None:
+    """A chunk at a time, unlike HDF5's own copy, so that a full disk or Ctrl-C stops it at once."""
+    if isinstance(item, h5py.Group):
+        copy = parent.create_group(name)
+        for inner, child in item.items():
+            _copy(child, copy, inner, check)
+    else:
+        copy = parent.create_dataset(name, item.shape, item.dtype, dcpl=item.id.get_create_plist())
+        starts: list[tuple[int, ...]] = []
+        item.id.chunk_iter(lambda chunk: starts.append(chunk.chunk_offset))
+        for start in starts:
+            skipped_filters, data = item.id.read_direct_chunk(start)
+            copy.id.write_direct_chunk(start, data, skipped_filters)
+            check()
+    copy.attrs.update(item.attrs)

@@ -1,144 +1,230 @@
 """The voxels of an HDF5 dataset."""
 
-from collections.abc import Iterator, Sequence
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import h5py
-import imagecodecs
 import numpy as np
 
-from napari_volio.arrays.boxes import Box, Index, cell_box, clip, multiply, start_of
-from napari_volio.arrays.chunked import Chunked
-from napari_volio.arrays.source import Voxels
-from napari_volio.arrays.threads import Task
-from napari_volio.errors import ConflictError, CorruptDataError
-from napari_volio.formats.codecs import compress, decompress
-from napari_volio.formats.hdf5_file import reading, resolve_links, updating
+from napari_volio import limits
+from napari_volio.arrays.boxes import (
+    Box,
+    Index,
+    cell_box,
+    clip,
+    cut,
+    multiply,
+    overlap,
+    relative,
+    shape_of,
+    shifted,
+    slabs,
+    start_of,
+    whole,
+    with_span,
+)
+from napari_volio.arrays.source import Piece, Voxels
+from napari_volio.arrays.stored import Stored
+from napari_volio.arrays.threads import Task, run_all
+from napari_volio.errors import ConflictError, CorruptDataError, DatasetNotFoundError
+from napari_volio.formats import hdf5_parts
+from napari_volio.formats.hdf5_file import Address, read_file, read_files, resolve_links, updating
+from napari_volio.formats.hdf5_filters import Filters
+from napari_volio.storage.staging import is_draft
+from napari_volio.storage.watching import Watch
 
-_DEFLATE, _SHUFFLE, _BLOSC, _LZ4, _ZSTD = 1, 2, 32001, 32004, 32015
-_CODEC_IDS = {_DEFLATE: "zlib", _BLOSC: "blosc", _ZSTD: "zstd"}
 _SAMPLED_CHUNKS = 4096
+# A writer waits for the reads that are under way, so each is kept short.
+_SLAB_BYTES = 32 * limits.MIB
+_PARTS_AT_ONCE = 32  # each takes two file descriptors
 
 
-def open_dataset(path: Path, name: str, label: str) -> Chunked:
-    with reading(path) as file:
-        dataset = file[name]
-        if dataset.is_virtual:
-            _require_virtual_sources(dataset, label)
-        return (Hdf5Chunks if dataset.chunks else Hdf5Dataset)(path, name, label, file)
+def open_dataset(address: Address, label: str) -> Hdf5Dataset:
+    """The dataset at an address without links."""
+
+    def describe(file: h5py.File) -> Hdf5Dataset:
+        dataset = file.get(address.name)
+        if not isinstance(dataset, h5py.Dataset):
+            raise DatasetNotFoundError(f"{label} is no longer there")
+        kind = Hdf5Dataset
+        if dataset.is_virtual or dataset.external:
+            kind = Hdf5InParts
+        elif dataset.chunks:
+            kind = Hdf5Chunks
+        return kind(address, label, dataset, watch)
+
+    watch = Watch.of_file(address.file)
+    return read_file(address.file, describe)
 
 
-def _require_virtual_sources(dataset: h5py.Dataset, label: str) -> None:
-    """HDF5 would put fill values in place of a missing file."""
-    folder = Path(dataset.file.filename).parent
-    for name in {source.file_name for source in dataset.virtual_sources()} - {"."}:
-        places = (folder / name, folder / Path(name).name, Path(name))
-        if "%b" not in name and not any(place.exists() for place in places):
-            raise CorruptDataError(f"{label} is a virtual dataset, and its file {name} is missing")
+@dataclass
+class _Block:
+    """Voxels on their way into the file; `packed` if they are a whole chunk, compressed."""
+
+    leaf: Hdf5Dataset
+    box: Box
+    values: Voxels
+    packed: Any = None
 
 
-class Hdf5Dataset(Chunked):
-    """Contiguous or virtual: h5py reads just the rows that are asked for."""
+class Hdf5Dataset(Stored):
+    """Contiguous: h5py reads just the rows that are asked for."""
 
-    def __init__(self, path: Path, name: str, label: str, file: h5py.File):
-        dataset = file[name]
+    def __init__(self, address: Address, label: str, dataset: h5py.Dataset, watch: Watch):
         shape = dataset.shape or ()
-        rows = clip((*[1] * len(shape), 256, 4096)[2:], shape)
-        numeric = dataset.dtype.kind in "biuf"
-        super().__init__(
-            label,
-            shape,
-            dataset.dtype,
-            dataset.chunks or rows,
-            dataset.fillvalue if numeric else 0,
-            resolve_links(file, name),
-        )
-        self.path, self.name = path, name
-        self.stored_dtype = dataset.dtype
-        self.layout = _layout(dataset)
+        chunks = dataset.chunks or clip((*[1] * len(shape), 256, 4096)[2:], shape)
+        fill_value = dataset.fillvalue if dataset.dtype.kind in "biuf" else 0
+        locations = [address.location, *self.other_locations()]
+        super().__init__(label, shape, dataset.dtype, chunks, fill_value, locations, watch)
+        self.address = address
+        self.filters = Filters.of(dataset)
+        self._storage = _storage_of(dataset)
+        self.edition = os.stat(address.file).st_ino, h5py.h5o.get_info(dataset.id).addr
+
+    def other_locations(self) -> list[Path]:
+        return []
+
+    @property
+    def layout(self) -> object:
+        return self.locations, self._storage, self.fill_value.tobytes()
+
+    def is_like(self, other: Stored) -> bool:
+        """A dataset that has grown, as it does under SWMR, still has our voxels."""
+        return super().is_like(other) and not any(map(int.__lt__, other.shape, self.shape))
+
+    def reopen(self) -> Stored:
+        return open_dataset(self.address, self.label)
 
     def dataset(self, file: h5py.File) -> h5py.Dataset:
-        dataset = file.get(self.name)
-        if not isinstance(dataset, h5py.Dataset) or _layout(dataset) != self.layout:
-            raise ConflictError(f"{self.label} has changed since it was opened; open it again")
+        """Ours in the open `file`. Raises `ConflictError` if it is stored otherwise now."""
+        dataset = file.get(self.address.name)
+        if (
+            not isinstance(dataset, h5py.Dataset)
+            or _storage_of(dataset) != self._storage
+            or any(map(int.__lt__, dataset.shape, self.shape))
+        ):
+            raise ConflictError(f"{self.label} has been replaced or changed; open it again")
         return dataset
 
     def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
-        return [partial(self._read_rows, box, out)]
+        return [
+            partial(self._read_slab, slab, out[relative(slab, start_of(box))])
+            for slab in self.slabs_of(box)
+        ]
+
+    def slabs_of(self, box: Box) -> Iterator[Box]:
+        return slabs(box, _SLAB_BYTES // self.dtype.itemsize)
 
     def prefetch_tasks(self, box: Box) -> list[Task]:
         return []
 
-    def _read_rows(self, box: Box, out: Voxels) -> None:
-        with self.reading(), reading(self.path) as file:
-            out[...] = self.dataset(file)[box]
+    def _read_slab(self, box: Box, out: Voxels) -> None:
+        with self.reading():
+            out[...] = self.read_rows(box)
+        self.verify()
 
-    def write_tasks(self, box: Box, values: Voxels) -> list[Task]:
-        return [partial(self._write_rows, box, values)]
+    def read_rows(self, box: Box) -> Any:
+        return read_file(self.address.file, lambda file: self.dataset(file)[box])
 
-    def _write_rows(self, box: Box, values: Voxels) -> None:
-        with self.writing(box), updating(self.path) as file:
-            self.dataset(file)[box] = values
+    def files_under(self, box: Box) -> list[Path]:
+        return [Path(os.path.realpath(self.address.file))]
+
+    @property
+    def written_with(self) -> Hashable:
+        return os.path.realpath(self.address.file)
+
+    def write_tasks(self, pieces: Sequence[Piece]) -> list[Task]:
+        return [partial(_write_in_one_transaction, self.address.file, pieces)]
+
+    def blocks_of(self, box: Box, values: Voxels) -> Iterator[_Block]:
+        for slab in self.slabs_of(box):
+            yield _Block(self, slab, values[relative(slab, start_of(box))])
+
+    def pack(self, block: _Block) -> None:
+        """Compress what can be, before the file is locked."""
 
 
-def _layout(dataset: h5py.Dataset) -> tuple[Any, ...]:
-    plist = dataset.id.get_create_plist()
-    filters = tuple(plist.get_filter(at)[0] for at in range(plist.get_nfilters()))
-    return dataset.shape, dataset.dtype, dataset.chunks, filters
+def _storage_of(dataset: h5py.Dataset) -> object:
+    return dataset.maxshape, dataset.dtype, dataset.chunks, Filters.of(dataset).codes
+
+
+def _write_in_one_transaction(path: Path, pieces: Sequence[Any]) -> None:
+    """`pieces` are of any datasets in the file `path`."""
+    leaves: list[Hdf5Dataset] = list(dict.fromkeys(leaf for leaf, _, _ in pieces))
+    blocks = [block for leaf, box, values in pieces for block in leaf.blocks_of(box, values)]
+    run_all([partial(block.leaf.pack, block) for block in blocks])
+
+    def check() -> None:
+        for leaf in leaves:
+            leaf.verify()
+
+    def accept() -> None:
+        for leaf in leaves:
+            leaf.accept_own_write(leaf.address.file)
+
+    with ExitStack() as stack:
+        for leaf, box, _ in pieces:
+            stack.enter_context(leaf.writing(box))
+        with updating(path, check, accept) as (file, changes):
+            datasets = {leaf: leaf.dataset(file) for leaf in leaves}
+            for block in blocks:
+                if block.packed is None:
+                    datasets[block.leaf][block.box] = block.values
+                else:
+                    datasets[block.leaf].id.write_direct_chunk(start_of(block.box), block.packed)
+                changes.check()
 
 
 class Hdf5Chunks(Hdf5Dataset):
     """Takes chunks still compressed, and decodes them outside h5py's global lock."""
 
-    read_tasks = Chunked.read_tasks
-    prefetch_tasks = Chunked.prefetch_tasks
-
-    @property
-    def filters(self) -> tuple[int, ...]:
-        return self.layout[-1]  # type: ignore[no-any-return]
+    read_tasks = Stored.read_tasks
+    prefetch_tasks = Stored.prefetch_tasks
 
     def load(self, indices: Sequence[Index]) -> Iterator[Voxels | None]:
-        with reading(self.path) as file:
+        def take_all(file: h5py.File) -> list[bytes | Voxels | None]:
             dataset = self.dataset(file)
-            fetched = [self._take(dataset, index) for index in indices]
-        return (self._decode(item) if isinstance(item, bytes) else item for item in fetched)
+            return [self._take(dataset, index) for index in indices]
+
+        for item in read_file(self.address.file, take_all):
+            if isinstance(item, bytes):
+                yield self.filters.decode(item, self.label).astype(self.dtype, copy=False)
+            else:
+                yield item
 
     def _take(self, dataset: h5py.Dataset, index: Index) -> bytes | Voxels | None:
-        if set(self.filters) <= {_SHUFFLE, _LZ4, *_CODEC_IDS}:
-            try:
-                skipped, data = dataset.id.read_direct_chunk(multiply(index, self.chunks))
-                if not skipped:
-                    return data  # type: ignore[no-any-return]
-            except (RuntimeError, OSError, MemoryError):
-                pass  # unwritten or damaged; h5py's ordinary read tells which
+        try:
+            skipped, data = dataset.id.read_direct_chunk(multiply(index, self.chunks))
+        except (RuntimeError, OSError, MemoryError):
+            pass  # unwritten or damaged; h5py's ordinary read tells which
+        else:
+            if not skipped and self.filters.can_decode:
+                return bytes(data)
+            if not skipped:
+                self.filters.refuse_oversized(data, self.label)
         chunk: Voxels = dataset[cell_box(index, self.chunks, self.shape)]
-        return None if (chunk == self.fill_value).all() else chunk.astype(self.dtype, copy=False)
+        chunk, bits = chunk.astype(self.dtype, copy=False), f"u{self.dtype.itemsize}"
+        return None if (chunk.view(bits) == self.fill_value.view(bits)).all() else chunk
 
-    def _decode(self, data: Any) -> Voxels:
-        for code in reversed(self.filters):
-            if code == _SHUFFLE:
-                planes = np.frombuffer(data, "u1").reshape(self.dtype.itemsize, -1)
-                data = np.stack(list(planes), axis=1)
-            elif code == _LZ4:
-                data = imagecodecs.lz4h5_decode(data, out=self.chunk_bytes)
-            else:
-                data = decompress({"id": _CODEC_IDS[code]}, data, self.chunk_bytes, self.label)
-        chunk = np.frombuffer(data, self.stored_dtype).reshape(self.chunks)
-        return chunk.astype(self.dtype, copy=False)
+    def blocks_of(self, box: Box, values: Voxels) -> Iterator[_Block]:
+        for _, _, in_box in cut(box, self.chunks):
+            yield _Block(self, shifted(in_box, start_of(box)), values[in_box])
 
-    def write_tasks(self, box: Box, values: Voxels) -> list[Task]:
-        index = tuple(at // size for at, size in zip(start_of(box), self.chunks, strict=True))
-        if self.filters == (_DEFLATE,) and box == cell_box(index, self.chunks, self.shape):
-            return [partial(self._write_deflated, box, values)]
-        return super().write_tasks(box, values)
-
-    def _write_deflated(self, box: Box, values: Voxels) -> None:
-        chunk = np.ascontiguousarray(self.padded(values), self.stored_dtype)
-        data = compress({"id": "zlib"}, chunk.view("u1"), self.label)
-        with self.writing(box), updating(self.path) as file:
-            self.dataset(file).id.write_direct_chunk(start_of(box), data)
+    def pack(self, block: _Block) -> None:
+        is_whole = block.values.shape == self.chunks
+        if not is_whole and is_draft(self.address.file):
+            # Only in a file of ours are edge chunks known to be filtered like the rest.
+            index = tuple(np.floor_divide(start_of(block.box), self.chunks).tolist())
+            is_whole = block.box == cell_box(index, self.chunks, self.shape)
+        if is_whole and self.filters.can_encode:
+            block.packed = self.filters.encode(self.padded(block.values), self.label)
 
     def occupied(self) -> Iterator[Box]:
         sizes: list[tuple[Index, int]] = []
@@ -148,6 +234,77 @@ class Hdf5Chunks(Hdf5Dataset):
             sizes.append((tuple(at // size for at, size in pairs), info.size))
             return len(sizes) >= _SAMPLED_CHUNKS or None
 
-        with reading(self.path) as file:
-            self.dataset(file).id.chunk_iter(note)
+        read_file(self.address.file, lambda file: self.dataset(file).id.chunk_iter(note))
         return self.largest_first(sizes)
+
+
+class Hdf5InParts(Hdf5Dataset):
+    """Virtual, or stored in external raw files. The parts under a box are checked at each read."""
+
+    def __init__(self, address: Address, label: str, dataset: h5py.Dataset, watch: Watch):
+        self.virtual_parts = hdf5_parts.virtual_parts(dataset, address.file, label)
+        self.raw_folder = hdf5_parts.raw_folder(dataset, address.file)
+        self.raw_parts = hdf5_parts.raw_parts(dataset, self.raw_folder)
+        super().__init__(address, label, dataset, watch)
+        self.why_read_only = f"{label} is made of other files or datasets, and cannot be written"
+
+    def other_locations(self) -> list[Path]:
+        virtual = [part.address.location for part in self.virtual_parts]
+        raw = [Path(os.path.realpath(part.path)) for part in self.raw_parts]
+        return sorted({*virtual, *raw})
+
+    @property
+    def layout(self) -> object:
+        return super().layout, self.virtual_parts, self.raw_parts
+
+    def _parts_under(self, box: Box) -> list[hdf5_parts.VirtualPart]:
+        return [part for part in self.virtual_parts if overlap(part.box, box)]
+
+    def slabs_of(self, box: Box) -> Iterator[Box]:
+        for slab in super().slabs_of(box):
+            yield from self._with_few_parts(slab)
+
+    def _with_few_parts(self, box: Box) -> Iterator[Box]:
+        count = len(self._parts_under(box))
+        for axis, span in enumerate(box if count > _PARTS_AT_ONCE else ()):
+            middle = (span.start + span.stop) // 2
+            halves = (
+                with_span(box, axis, span.start, middle),
+                with_span(box, axis, middle, span.stop),
+            )
+            if all(shape_of(halves[0])) and min(map(len, map(self._parts_under, halves))) < count:
+                for half in halves:
+                    yield from self._with_few_parts(half)
+                return
+        yield box
+
+    def _checked_files(self, box: Box, depth: int = 0) -> list[Path]:
+        """The HDF5 files that a read of `box` needs, each of which has its part just now."""
+        hdf5_parts.require_raw_bytes(
+            self.raw_parts, box, self.shape, self.dtype.itemsize, self.label
+        )
+        files = [self.address.file]
+        for part in self._parts_under(box):
+            try:
+                opened = open_dataset(resolve_links(part.address), part.label)
+            except (DatasetNotFoundError, FileNotFoundError) as error:
+                raise CorruptDataError(f"{self.label}: its part {part.label} is missing") from error
+            part.require_fit(opened.shape, self.label)
+            files += [part.address.file, opened.address.file]
+            if isinstance(opened, Hdf5InParts):
+                if depth >= limits.NESTING:
+                    raise CorruptDataError(f"{self.label}: its parts go in a circle")
+                files += opened._checked_files(whole(opened.shape), depth + 1)
+        return files
+
+    def read_rows(self, box: Box) -> Any:
+        def read(files: dict[Path, h5py.File]) -> Any:
+            file = files[self.address.file]
+            self.dataset(file)
+            access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+            if self.raw_parts and self.raw_folder != Path.cwd():
+                access.set_efile_prefix(os.fsencode(self.raw_folder))
+            return h5py.Dataset(h5py.h5d.open(file.id, self.address.name.encode(), access))[box]
+
+        # With the parts open as HDF5 will open them, it cannot fail to and read fill values.
+        return read_files(self._checked_files(box), read)

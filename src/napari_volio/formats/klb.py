@@ -1,22 +1,25 @@
 """KLB, the Keller lab's block format: a 319-byte header, a table of block ends, the blocks."""
 
+import io
 import math
 import struct
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
 from napari_volio import limits
 from napari_volio.arrays.boxes import Box, Index, ceil_divide, cell_box, clip, shape_of
-from napari_volio.arrays.chunked import Chunked, checked_shape
+from napari_volio.arrays.chunked import checked_shape
 from napari_volio.arrays.source import Voxels
+from napari_volio.arrays.stored import Stored
 from napari_volio.arrays.tree import Node
 from napari_volio.arrays.views import with_axes
-from napari_volio.errors import ConflictError, CorruptDataError, LimitError, MetadataError
+from napari_volio.errors import CorruptDataError, LimitError, MetadataError
 from napari_volio.formats.codecs import decompress
+from napari_volio.storage import files
+from napari_volio.storage.watching import Watch, stamp
 
 FORMAT = "KLB"
 
@@ -45,14 +48,14 @@ def open_file(path: Path) -> Node:
         axes.insert(-2, "z")
     attrs = {"klb_pixel_size": dict(zip(_AXES, blocks.pixel_size, strict=True))}
     node = Node(str(path), attrs=attrs, open_source=partial(with_axes, blocks, _AXES, axes))
-    node.format, node.axes = FORMAT, tuple(axes)
+    node.format, node.axes, node.watch = FORMAT, tuple(axes), blocks.identity.watch
     return node
 
 
-class KlbBlocks(Chunked):
+class KlbBlocks(Stored):
     def __init__(self, path: Path):
-        self.path = path
-        with path.open("rb") as file:
+        self.path, watch, self.edition = path, Watch.of_file(path), stamp(path)
+        with files.open_file(path) as file:
             self.header = file.read(_HEADER.size)
             if len(self.header) < _HEADER.size:
                 raise CorruptDataError(f"{path} is truncated: it ends within the KLB header")
@@ -61,7 +64,8 @@ class KlbBlocks(Chunked):
                 raise MetadataError(f"{path}: unknown KLB type {fields[11]} or codec {fields[12]}")
             shape = checked_shape(fields[5:0:-1], "the size", str(path), minimum=1)
             block = checked_shape(fields[:13:-1], "the block size", str(path), minimum=1)
-            super().__init__(str(path), shape, _DTYPES[fields[11]], clip(block, shape))
+            dtype, chunks = _DTYPES[fields[11]], clip(block, shape)
+            super().__init__(str(path), shape, dtype, chunks, 0, [path.resolve()], watch)
             self.pixel_size = [float(str(np.float32(size))) for size in fields[10:5:-1]]
             self.codec = _CODECS[fields[12]]
             self.grid = ceil_divide(self.shape, self.chunks)
@@ -74,23 +78,28 @@ class KlbBlocks(Chunked):
                 raise CorruptDataError(f"{path} is truncated: its KLB blocks end past the file")
         self.why_read_only = f"{path} is a KLB file, which cannot be written"
 
-    def _extent(self, file: BinaryIO, number: int) -> tuple[int, int]:
-        file.seek(_HEADER.size + 8 * (number - 1))
-        start, end = struct.unpack("<QQ", file.read(16))
+    @property
+    def layout(self) -> object:
+        return self.header
+
+    def reopen(self) -> Stored:
+        return KlbBlocks(self.path)
+
+    def _extent(self, file: io.FileIO, number: int) -> tuple[int, int]:
+        ends = files.read_at(file, _HEADER.size + 8 * (number - 1), 16)
+        start, end = struct.unpack("<QQ", ends)
         return self.data_start + (start if number else 0), self.data_start + end
 
     def load(self, indices: Sequence[Index]) -> Iterator[Voxels]:
-        with self.path.open("rb") as file:
-            if file.read(_HEADER.size) != self.header:
-                raise ConflictError(f"{self.path} has changed since it was opened; open it again")
+        with files.open_file(self.path) as file:
             for index in indices:
                 start, end = self._extent(file, int(np.ravel_multi_index(index, self.grid)))
                 if not start < end <= start + 2 * self.chunk_bytes + 1024:
                     raise ValueError("the block table is out of order")
-                file.seek(start)
+                data = files.read_at(file, start, end - start)
                 shape = shape_of(cell_box(index, self.chunks, self.shape))
                 nbytes = math.prod(shape) * self.dtype.itemsize
-                plain = decompress(self.codec, file.read(end - start), nbytes, self.label)
+                plain = decompress(self.codec, data, nbytes, self.label)
                 yield np.frombuffer(plain, self.dtype.newbyteorder("<")).reshape(shape)
 
     def occupied(self) -> Iterator[Box]:

@@ -14,11 +14,11 @@ from napari_volio.arrays.boxes import Index, cell_box, shape_of
 from napari_volio.arrays.source import Voxels
 from napari_volio.errors import FormatError, NotAVolumeError, OptionError
 from napari_volio.formats.codecs import Codec, compress, decompress
-from napari_volio.formats.keyed import Description, OneKeyPerChunk
+from napari_volio.formats.keyed import Description, OneKeyPerChunk, StoredArray
 from napari_volio.formats.label_multisets import decode_multiset
 from napari_volio.formats.spec import ArraySpec
-from napari_volio.formats.stores.base import Store, join
-from napari_volio.formats.stores.folder import write_json
+from napari_volio.storage.files import write_json
+from napari_volio.storage.stores.base import Store, join
 
 FORMAT = "N5"
 
@@ -32,11 +32,13 @@ _LZ4_HEADER = struct.Struct("<8sBIII")
 
 
 def describe(store: Store, prefix: str) -> Description | None:
-    attrs = store.json(join(prefix, "attributes.json"))
-    if attrs is None:
+    document = store.document(join(prefix, "attributes.json"))
+    if document is None:
         return None
+    attrs = document.content
     is_array = "dimensions" in attrs and "blockSize" in attrs
-    return Description(attrs, partial(N5Array, store, prefix, attrs) if is_array else None)
+    opener = partial(N5Array, StoredArray(store, prefix, document, describe))
+    return Description(attrs, document.watch, opener if is_array else None)
 
 
 def decode_lz4_stream(data: bytes, limit: int) -> bytes:
@@ -54,13 +56,13 @@ def decode_lz4_stream(data: bytes, limit: int) -> bytes:
 
 
 class N5Array(OneKeyPerChunk):
-    def __init__(self, store: Store, prefix: str, attrs: dict[str, Any]):
-        label = store.label(prefix)
+    def __init__(self, found: StoredArray):
+        attrs, label = found.document.content, found.label
         self.is_multiset = bool(attrs.get("isLabelMultiset"))
         if attrs["dataType"] in ("object", "string"):
             raise NotAVolumeError(f"{label} holds objects, not numbers")
         dtype = "uint64" if self.is_multiset else str(attrs["dataType"])
-        super().__init__(store, prefix, attrs["dimensions"][::-1], dtype, attrs["blockSize"][::-1])
+        super().__init__(found, attrs["dimensions"][::-1], dtype, attrs["blockSize"][::-1])
         compression = attrs.get("compression") or {"type": attrs.get("compressionType", "raw")}
         self.compression = compression["type"]
         if self.compression not in ("raw", "lz4", *_CODEC_IDS):
@@ -72,6 +74,12 @@ class N5Array(OneKeyPerChunk):
         if self.is_multiset or self.compression == "lz4":
             kind = "label multisets" if self.is_multiset else "lz4 blocks"
             self.why_read_only = f"{label} holds {kind}, which cannot be written"
+        if self.is_multiset:  # a voxel may hold a long list
+            self.most_stored_bytes = limits.CHUNK_BYTES
+
+    @property
+    def encoding(self) -> object:
+        return self.is_multiset, self.compression, self.codec and self.codec["id"]
 
     def key(self, index: Index) -> str:
         return "/".join(map(str, reversed(index)))

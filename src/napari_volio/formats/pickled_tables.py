@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from napari_volio import limits
-from napari_volio.arrays.tree import parsing
-from napari_volio.errors import FormatError, LimitError, MetadataError, PathNotFoundError
+from napari_volio.errors import FormatError, LimitError, MetadataError, PathNotFoundError, parsing
 
 
 def read_pose(path: str | os.PathLike[str]) -> dict[str, Any]:

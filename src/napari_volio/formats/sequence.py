@@ -17,7 +17,7 @@ from napari_volio.arrays.tree import Node
 from napari_volio.arrays.views import Mosaic, with_axes
 from napari_volio.errors import CorruptDataError, FormatError, VolioError, warn
 from napari_volio.formats.file_names import Grid, families, grid_of
-from napari_volio.formats.stores.folder import some_entries
+from napari_volio.storage.stores.folder import some_entries
 
 FORMAT = "sequence"
 SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".klb")
@@ -118,6 +118,7 @@ def _stack(folder: Path, names: list[str], container: str, parent: Node | None, 
     files = [folder / name for name in names]
     sample = _typical(files)
     node = Node(container, parent, name, sample.attrs)
+    node.watch = sample.root.watch
     if len(files) == 1 or len(sample.locations) > 1:  # OME-XML may describe the whole set
         node.format, node.axes, node.open_source = sample.format, sample.axes, sample.open_source
         node.locations = sample.locations

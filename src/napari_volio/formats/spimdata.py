@@ -9,14 +9,17 @@ from napari_volio.arrays.tree import Node
 from napari_volio.errors import FormatError, PathNotFoundError, VolioError
 from napari_volio.formats import hdf5
 from napari_volio.formats.store_tree import StoreNode
-from napari_volio.formats.stores.folder import FolderStore
 from napari_volio.formats.xml_files import parse_xml, read_xml_bytes
+from napari_volio.storage.stores.folder import FolderStore
+from napari_volio.storage.watching import Watch
 
 
 def open_file(path: Path) -> Node:
+    watch = Watch.of_file(path)
     document, target = _read(path)
-    root = hdf5.open_file(target) if target.is_file() else StoreNode(FolderStore(str(target)))
+    root: Node = hdf5.open_file(target) if target.is_file() else StoreNode(FolderStore(str(target)))
     root.attrs["SpimData"] = document
+    root.watch = Watch.joined([root.watch, watch])
     return root
 
 
@@ -25,9 +28,11 @@ def attach_neighbour(root: Node) -> None:
     container = Path(root.container)
     if container.suffix.lower() in (".h5", ".n5") and container.with_suffix(".xml").is_file():
         with contextlib.suppress(VolioError):  # some other program's XML
+            watch = Watch.of_file(container.with_suffix(".xml"))
             document, target = _read(container.with_suffix(".xml"))
             if target.samefile(container):
                 root.attrs["SpimData"] = document
+                root.watch = Watch.joined([root.watch, watch])
 
 
 def _read(path: Path) -> tuple[Element, Path]:

@@ -9,19 +9,19 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from napari_volio import limits
-from napari_volio.arrays.tree import Node, parsing
-from napari_volio.errors import PathNotFoundError, RemoteError
+from napari_volio.arrays.tree import Node
+from napari_volio.errors import PathNotFoundError, RemoteError, parsing
 from napari_volio.formats import n5, zarr2, zarr3
 from napari_volio.formats.keyed import Description
-from napari_volio.formats.stores.archive import ZipStore
-from napari_volio.formats.stores.base import FolderIndex, Store, read_json
-from napari_volio.formats.stores.folder import (
+from napari_volio.storage.stores.archive import ZipStore
+from napari_volio.storage.stores.base import DeniedError, FolderIndex, Store, read_json
+from napari_volio.storage.stores.folder import (
     METADATA_FILES,
     FolderStore,
     has_metadata,
     holds_chunks,
 )
-from napari_volio.formats.stores.references import ReferenceStore
+from napari_volio.storage.stores.references import ReferenceStore
 
 CONTAINER_SUFFIXES = (".zarr", ".n5", ".zr")
 _DIALECTS = {dialect.FORMAT: dialect for dialect in (zarr3, zarr2, n5)}
@@ -38,17 +38,28 @@ class StoreNode(Node):
         self.x_first = self.format == n5.FORMAT
         self._listed: FolderIndex = parent._listed if parent else FolderIndex([])
         self.is_implicit = True
+        self._describe()
+
+    def _describe(self) -> None:
         # On a server each try is a request, so a container is taken to be of one kind.
-        for format_name in [self.format] if store.is_remote and self.format else _DIALECTS:
-            with parsing(self.label, "metadata"):
-                found = _DIALECTS[format_name].describe(store, self.path)
-                if found:
-                    self._adopt(format_name, found)
-                    break
+        formats = [self.format] if self.store.is_remote and self.format else list(_DIALECTS)
+        denial = None
+        for format_name in formats:
+            try:
+                with parsing(self.label, "metadata"):
+                    found = _DIALECTS[format_name].describe(self.store, self.path)
+                    if found:
+                        self._adopt(format_name, found)
+                        return
+            except DeniedError as error:  # a server may deny hidden files, which N5 does not have
+                denial = error
+        if denial is not None:
+            raise denial
 
     def _adopt(self, format_name: str, found: Description) -> None:
         self.format, self.x_first, self.is_implicit = format_name, format_name == n5.FORMAT, False
         self.attrs, self.open_source, self.axes = dict(found.attrs), found.open_source, found.axes
+        self.watch = found.watch
         if found.listed:
             self._listed = FolderIndex([f"{self.join(path)}/" for path in found.listed])
 
@@ -115,7 +126,7 @@ def open_references(path: Path) -> Node:
 
 def open_url(url: str) -> tuple[Node, str]:
     """The container's root, and the path in it that `url` goes on to."""
-    from napari_volio.formats.stores.remote import remote_store
+    from napari_volio.storage.stores.remote import remote_store
 
     parts = urlsplit(url)
     names = parts.path.rstrip("/").split("/")
@@ -128,7 +139,7 @@ def open_url(url: str) -> tuple[Node, str]:
         root = StoreNode(store)
         if not root.is_implicit or root.names() or _has_first_level(root):
             return root, unquote("/".join(names[end:]))
-    if store.denied:
+    if store.denies_missing_keys:
         raise RemoteError(f"{store.label()}: access denied")
     raise PathNotFoundError(f"{store.label()}: no Zarr or N5 metadata there")
 

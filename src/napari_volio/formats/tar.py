@@ -7,25 +7,36 @@ from pathlib import Path
 import numpy as np
 
 from napari_volio.arrays.boxes import Index
-from napari_volio.arrays.chunked import Chunked
 from napari_volio.arrays.source import Voxels
+from napari_volio.arrays.stored import Stored
 from napari_volio.arrays.tree import Node
 from napari_volio.arrays.views import with_axes
 from napari_volio.formats.tar_index import TarArchive
+from napari_volio.storage.watching import Watch, stamp
 
 FORMAT = "tar"
 
 
-class TarStack(Chunked):
+class TarStack(Stored):
     """(member, planes, rows, columns, samples)."""
 
-    def __init__(self, archive: TarArchive):
-        self.archive, self.names = archive, archive.names
+    def __init__(self, path: Path):
+        watch, self.edition = Watch.of_file(path), stamp(path)
+        self.archive = archive = TarArchive(path)
+        self.names = archive.names
         readable = [member for member in archive.members if member.shape]
         largest = np.max([member.shape for member in readable], axis=0).tolist()
         dtype = np.result_type(*{member.dtype for member in readable})
-        super().__init__(str(archive.path), (len(archive), *largest), dtype, (1, *largest))
+        shape, chunks = (len(archive), *largest), (1, *largest)
+        super().__init__(str(archive.path), shape, dtype, chunks, 0, [archive.path], watch)
         self.why_read_only = f"{archive.path} is a tar archive, which cannot be written"
+
+    @property
+    def layout(self) -> object:
+        return self.names, self.shape, self.dtype
+
+    def reopen(self) -> Stored:
+        return TarStack(self.archive.path)
 
     def load(self, indices: Sequence[Index]) -> Iterator[Voxels]:
         samples = self.shape[-1]
@@ -40,7 +51,7 @@ class TarStack(Chunked):
 
 
 def open_file(path: Path) -> Node:
-    stack = TarStack(TarArchive(path))
+    stack = TarStack(path)
     _, planes, _, _, samples = stack.shape
     stored = ("t", "z", "y", "x", "s") if planes > 1 else ("z", "plane", "y", "x", "s")
     axes = tuple(axis for axis in stored if axis != "plane" and (axis != "s" or samples > 1))

@@ -17,20 +17,20 @@ from natsort import natsorted
 from PIL import Image
 
 from napari_volio.arrays.source import Voxels
-from napari_volio.arrays.tree import parsing
 from napari_volio.errors import (
     CorruptDataError,
     DatasetNotFoundError,
     FormatError,
     VolioError,
+    parsing,
     warn,
 )
-from napari_volio.folders import cache_folder, digest
-from napari_volio.formats.stores.folder import write_atomically
+from napari_volio.storage.cache_folder import cache_folder, digest
+from napari_volio.storage.files import write_atomically
 
 _TIFF_SUFFIXES = (".tif", ".tiff")
 _SUFFIXES = (*_TIFF_SUFFIXES, ".png", ".jpg", ".jpeg")
-_INDEX_VERSION = 1
+_INDEX_VERSION = 2
 # Pillow's modes as (samples, dtype). Any other is converted to RGB.
 _MODES = {"1": (1, "u1"), "L": (1, "u1"), "I;16": (1, "u2"), "I": (1, "i4"), "RGBA": (4, "u1")}
 
@@ -98,7 +98,7 @@ class TarArchive:
 
     def _stamp(self) -> list[int]:
         status = self.path.stat()
-        return [_INDEX_VERSION, status.st_size, status.st_mtime_ns]
+        return [_INDEX_VERSION, status.st_size, status.st_mtime_ns, status.st_ino]
 
     def _cached_members(self) -> list[Member] | None:
         self._indexed = self._stamp()
@@ -120,9 +120,10 @@ class TarArchive:
                         members[info.name] = Member(
                             info.name, info.offset_data, info.size, crc, *layout
                         )
+                _require_end_mark(file, archive.offset)
         except tarfile.TarError as error:
             raise CorruptDataError(
-                f"{self.path} is truncated or not a plain tar: {error}"
+                f"{self.path} is truncated, damaged or not a plain tar: {error}"
             ) from error
         if not any(member.shape for member in members.values()):
             raise FormatError(f"{self.path} holds no TIFF, PNG or JPEG image")
@@ -146,6 +147,14 @@ class TarArchive:
         except VolioError as error:
             warn(str(error))
             return [], ""
+
+
+def _require_end_mark(file: IO[bytes], offset: int) -> None:
+    """tarfile takes a damaged header, or a cut, for the end. The real end is blocks of zeros."""
+    file.seek(offset)
+    rest = file.read(2 * tarfile.BLOCKSIZE)
+    if len(rest) < tarfile.BLOCKSIZE or any(rest):
+        raise tarfile.ReadError(f"its members break off at byte {offset}")
 
 
 def _header_crc(file: IO[bytes], offset: int) -> int:

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import logging
 import math
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,82 +11,80 @@ from xml.etree.ElementTree import Element
 
 import tifffile
 
-from napari_volio.arrays.tree import Node, parsing
+from napari_volio.arrays.tree import Node
 from napari_volio.arrays.views import rearranged
-from napari_volio.errors import CorruptDataError, PathNotFoundError, warn
-from napari_volio.formats.tiff_pages import open_pages
+from napari_volio.errors import (
+    ConflictError,
+    CorruptDataError,
+    PathNotFoundError,
+    parsing,
+    warn,
+)
+from napari_volio.formats.tiff_damage import refuse_if_damaged
+from napari_volio.formats.tiff_pages import SeriesFile, TiffPages, open_pages
 from napari_volio.formats.xml_files import parse_xml, read_xml_bytes
+from napari_volio.storage.files import patiently
+from napari_volio.storage.watching import Watch
 
 FORMAT = "TIFF"
 
 _LETTERS = {"T": "t", "Z": "z", "Y": "y", "X": "x", "C": "c", "S": "s"}
 
 
-@contextmanager
-def _damage_reported(path: Path) -> Iterator[None]:
-    """tifffile logs damage and carries on with what is left; the user must hear of it."""
-    thread, messages = threading.get_ident(), []
-
-    def keep(record: logging.LogRecord) -> bool:
-        if record.thread != thread:
-            return True
-        text = record.getMessage()
-        if record.levelno >= logging.ERROR or any(
-            w in text for w in ("invalid", "missing", "fail")
-        ):
-            messages.append(text.rpartition("> ")[2])
-        return False
-
-    logger = logging.getLogger("tifffile")
-    logger.addFilter(keep)
-    try:
-        yield
-    finally:
-        logger.removeFilter(keep)
-    if messages:
-        warn(f"{path} is truncated, damaged or incomplete: {messages[0]}")
-
-
 def open_file(path: Path) -> Node:
-    with parsing(str(path), "the TIFF"), _damage_reported(path):
-        with tifffile.TiffFile(path) as tiff:
+    root, again = _root(path), partial(open_file, path)
+    with parsing(str(path), "the TIFF"):
+        with patiently(lambda: tifffile.TiffFile(path)) as tiff:
             if not tiff.pages:
                 raise CorruptDataError(f"{path} is truncated: it has no image")
             document = parse_xml(tiff.ome_metadata, str(path)) if tiff.ome_metadata else None
             pointer = None if document is None else document.find("BinaryOnly")
             if pointer is None:
-                return _tree(tiff, path, document)
+                return _fill(root, tiff, document, again)
         master = path.parent / Path(pointer.attrib["MetadataFile"]).name
         if not master.exists():
             warn(f"{path}: {master.name}, which describes it, is missing; opening it alone")
             with tifffile.TiffFile(path, is_ome=False) as tiff:
-                return _tree(tiff, path, None)
-        return _open_described(path, master)
+                return _fill(root, tiff, None, again)
+        return _open_described(path, master, again)
 
 
 def open_companion(master: Path) -> Node:
-    with parsing(str(master), "the OME-XML"), _damage_reported(master):
+    with parsing(str(master), "the OME-XML"):
         link = parse_xml(read_xml_bytes(master), str(master)).find(".//TiffData/UUID[@FileName]")
         if link is None or not (master.parent / link.attrib["FileName"]).exists():
             raise PathNotFoundError(f"{master} names no TIFF file that exists")
-        return _open_described(master.parent / link.attrib["FileName"], master)
+        path = master.parent / link.attrib["FileName"]
+        return _open_described(path, master, partial(open_companion, master))
 
 
-def _open_described(path: Path, master: Path) -> Node:
+def _open_described(path: Path, master: Path, again: Callable[[], Node]) -> Node:
     """One file of a set whose OME-XML is in `master`, a TIFF or a companion file."""
-    if master.suffix.lower() in (".ome", ".xml"):
+    is_companion = master.suffix.lower() in (".ome", ".xml")
+    root = _root(path if is_companion else master)
+    root.watch.add_file(master)
+    if is_companion:
         text = read_xml_bytes(master).decode("utf-8-sig")
     else:
         with tifffile.TiffFile(master) as tiff:
-            path, text = master, tiff.ome_metadata or ""
+            text = tiff.ome_metadata or ""
     document = parse_xml(text, str(master))
-    with tifffile.TiffFile(path, omexml=text) as tiff:
-        return _tree(tiff, path, document)
+    with tifffile.TiffFile(root.container, omexml=text) as tiff:
+        return _fill(root, tiff, document, again)
 
 
-def _tree(tiff: tifffile.TiffFile, path: Path, document: Element | None) -> Node:
+def _root(path: Path) -> Node:
     root = Node(str(path))
-    root.format = FORMAT
+    root.format, root.watch = FORMAT, Watch.of_file(path)
+    return root
+
+
+def _fill(
+    root: Node, tiff: tifffile.TiffFile, document: Element | None, again: Callable[[], Node]
+) -> Node:
+    """Give `root` a child for each series. `again` opens the same file once more."""
+    path = Path(root.container)
+    refuse_if_damaged(tiff, path)
     images = [] if document is None else document.findall("Image")
     for index, series in enumerate(tiff.series):
         attrs: dict[str, Any] = {"tiff": _tags(series)}
@@ -98,11 +93,22 @@ def _tree(tiff: tifffile.TiffFile, path: Path, document: Element | None) -> Node
             attrs["ome_xml"] = images[index] if len(images) == len(tiff.series) else named[0]
         elif tiff.is_imagej:
             attrs["imagej"] = tiff.imagej_metadata
-        node = root.children[str(index)] = _series_node(series, path, root, str(index), attrs)
-        node.attrs["levels"] = [
-            _series_node(level, path, root, str(index), {}) for level in series.levels[1:]
-        ]
+        nodes = []
+        for depth, level in enumerate(series.levels):
+            file = SeriesFile(path, root.watch, partial(_pages_now, again, str(index), depth))
+            nodes.append(_series_node(level, file, root, str(index), {} if depth else attrs))
+        root.children[str(index)] = nodes[0]
+        nodes[0].attrs["levels"] = nodes[1:]
     return root
+
+
+def _pages_now(open_again: Callable[[], Node], name: str, depth: int) -> TiffPages:
+    series = open_again().require(name)
+    for level in [series, *series.attrs["levels"]][depth : depth + 1]:
+        for source in level.source.walk():
+            if isinstance(source, TiffPages):
+                return source
+    raise ConflictError(f"{series.label} no longer has a level {depth}")
 
 
 def _tags(series: tifffile.TiffPageSeries) -> dict[str, Any]:
@@ -116,9 +122,9 @@ def _tags(series: tifffile.TiffPageSeries) -> dict[str, Any]:
 
 
 def _series_node(
-    series: tifffile.TiffPageSeries, path: Path, root: Node, name: str, attrs: dict[str, Any]
+    series: tifffile.TiffPageSeries, file: SeriesFile, root: Node, name: str, attrs: dict[str, Any]
 ) -> Node:
-    node = Node(str(path), root, name, attrs)
+    node = Node(root.container, root, name, attrs)
     shape, letters = tuple(series.shape), series.axes
     in_page = [axis for axis, size in enumerate(series.keyframe.shaped) if size > 1]
     long = [axis for axis, size in enumerate(shape) if size > 1]
@@ -129,12 +135,14 @@ def _series_node(
         shape, letters = (count, *series.keyframe.shape), f"I{series.keyframe.axes}"
         long = [axis for axis, size in enumerate(shape) if size > 1]
     grid = tuple(shape[axis] for axis in long[: len(long) - len(in_page)])
-    pages = open_pages(series, grid, path, node.label)
+    pages = open_pages(series, grid, file, node.label)
+    if absent := sum(page is None for page in pages.pages):
+        warn(f"{node.label} is incomplete: {absent} of its {len(pages.pages)} planes are missing")
     stored = dict(zip(long, [*range(len(grid)), *(len(grid) + a for a in in_page)], strict=True))
     order = [stored.get(axis) for axis in range(len(shape))]
     node.open_source = partial(rearranged, pages, order)
     node.format, node.axes = FORMAT, _axis_names(letters)
-    node.locations = tuple(sorted({file.resolve() for file in (path, *pages.sizes)}))
+    node.locations = pages.locations
     return node
 
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
+import io
 import itertools
 import math
 import operator
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tifffile
@@ -21,15 +22,18 @@ from napari_volio.arrays.boxes import (
     Index,
     Shape,
     ceil_divide,
+    cell_box,
     clip,
     shape_of,
-    start_of,
     whole,
 )
-from napari_volio.arrays.chunked import Chunked
-from napari_volio.arrays.source import Voxels
+from napari_volio.arrays.source import Piece, Voxels
+from napari_volio.arrays.stored import Part, Stored
 from napari_volio.arrays.threads import Task
 from napari_volio.errors import ConflictError, CorruptDataError, FormatError
+from napari_volio.storage.files import open_file, read_at, write_at
+from napari_volio.storage.locks import lock_beside, locked
+from napari_volio.storage.watching import Watch
 
 _PAGE_AXES = 5
 # Reading on to the next row is cheaper than seeking, up to about this many bytes a row.
@@ -44,33 +48,46 @@ class Page(NamedTuple):
     bytecounts: Sequence[int]
 
 
-def open_pages(series: tifffile.TiffPageSeries, grid: Shape, path: Path, label: str) -> TiffPages:
+class SeriesFile(NamedTuple):
+    """The file that describes a series, a watch over it, and a way to open the series again."""
+
+    path: Path
+    watch: Watch
+    reopen: Callable[[], Stored]
+
+
+def open_pages(
+    series: tifffile.TiffPageSeries, grid: Shape, file: SeriesFile, label: str
+) -> TiffPages:
     keyframe = series.keyframe
-    if series.dataoffset is not None:
+    if series.dataoffset and all(keyframe.databytecounts):
         # Covers ImageJ's large stacks too, which have a directory for the first plane only.
         starts = range(series.dataoffset, series.dataoffset + series.nbytes, keyframe.nbytes)
-        return TiffRows(label, path, grid, keyframe, [Page(path, 0, (at,), ()) for at in starts])
+        runs = [Page(file.path, 0, (start,), ()) for start in starts]
+        return TiffRows(label, file, grid, keyframe, runs)
     pages: list[Page | None] = []
     for page in series:
         if page is None or page.keyframe is None:
             pages.append(None)
         else:
-            file = Path(page.parent.filehandle.path)
-            pages.append(Page(file, page.keyframe.offset, page.dataoffsets, page.databytecounts))
+            path = Path(page.parent.filehandle.path)
+            pages.append(Page(path, page.keyframe.offset, page.dataoffsets, page.databytecounts))
     plain = keyframe.is_final and all(page and _is_one_run(page, keyframe.nbytes) for page in pages)
-    return (TiffRows if plain else TiffSegments)(label, path, grid, keyframe, pages)
+    return (TiffRows if plain else TiffSegments)(label, file, grid, keyframe, pages)
 
 
 def _is_one_run(page: Page, nbytes: int) -> bool:
+    if not (page.offsets and page.offsets[0]):
+        return False
     starts = itertools.accumulate(page.bytecounts[:-1], initial=page.offsets[0])
     return sum(page.bytecounts) == nbytes and tuple(starts) == tuple(page.offsets)
 
 
-class TiffPages(Chunked):
+class TiffPages(Stored):
     def __init__(
         self,
         label: str,
-        path: Path,
+        file: SeriesFile,
         grid: Shape,
         keyframe: tifffile.TiffPage,
         pages: Sequence[Page | None],
@@ -79,15 +96,36 @@ class TiffPages(Chunked):
         if keyframe.dtype is None:
             raise FormatError(f"{label} has samples of a type that cannot be read")
         shape = (*grid, *keyframe.shaped)
-        super().__init__(label, shape, keyframe.dtype, chunks, 0, path.resolve())
+        self.sizes = {path: path.stat().st_size for path in {page.path for page in pages if page}}
+        locations = sorted({path.resolve() for path in (file.path, *self.sizes)})
+        super().__init__(label, shape, keyframe.dtype, chunks, 0, locations, file.watch)
         if len(pages) != math.prod(grid):
             raise CorruptDataError(f"{label} has {len(pages)} pages, but its shape needs {grid}")
-        self.grid, self.pages = grid, pages
+        self.file, self.grid, self.pages = file, grid, pages
+        self.edition = file.path.stat().st_ino
         self.stored_dtype = self.dtype.newbyteorder(keyframe.parent.byteorder)
-        self.sizes = {file: file.stat().st_size for file in {page.path for page in pages if page}}
-        self.is_plain = keyframe.compression == keyframe.predictor == keyframe.fillorder == 1
-        if not self.is_plain or keyframe.bitspersample != 8 * self.dtype.itemsize:
+        self.encoding = (keyframe.compression, keyframe.predictor, keyframe.fillorder)
+        if self.encoding != (1, 1, 1) or keyframe.bitspersample != 8 * self.dtype.itemsize:
             self.why_read_only = f"{label} is a compressed TIFF, which cannot be written in place"
+
+    @property
+    def layout(self) -> object:
+        return self.shape, self.chunks, self.stored_dtype, self.encoding, self.pages, self.sizes
+
+    def reopen(self) -> Stored:
+        return self.file.reopen()
+
+    def files_under(self, box: Box) -> set[Path]:
+        indices = itertools.product(*(range(s.start, s.stop) for s in box[: len(self.grid)]))
+        return {path.resolve() for path in {self.page(index).path for index in indices}}
+
+    @contextmanager
+    def changing(self, page: Page) -> Iterator[io.FileIO]:
+        """The file of `page`, open for writing, if this is still the dataset that was opened."""
+        with self.opened(page, "r+") as file:
+            self.verify()  # after opening, so that a file which replaces it is not the one written
+            yield file
+        self.accept_own_write(self.file.path)
 
     @staticmethod
     def page_chunks(keyframe: tifffile.TiffPage) -> Shape:
@@ -101,11 +139,11 @@ class TiffPages(Chunked):
         return page
 
     @contextmanager
-    def opened(self, page: Page, mode: str = "rb") -> Iterator[BinaryIO]:
-        with open(page.path, mode) as file:
+    def opened(self, page: Page, mode: str = "r") -> Iterator[io.FileIO]:
+        with open_file(page.path, mode) as file:
             if os.fstat(file.fileno()).st_size != self.sizes[page.path]:
                 raise ConflictError(f"{page.path} has changed since it was opened; open it again")
-            yield file  # type: ignore[misc]
+            yield file
 
 
 @functools.lru_cache(maxsize=256)
@@ -138,24 +176,27 @@ class TiffSegments(TiffPages):
             with self.opened(page) as file:
                 decode = _decoder(page.path, page.keyframe_offset, self._owner)
                 for segment in map(self._segment, group):
-                    if not page.offsets[segment] or not page.bytecounts[segment]:
+                    offset, length = page.offsets[segment], page.bytecounts[segment]
+                    if not offset and not length:
                         yield None  # a sparse file
                         continue
-                    if page.offsets[segment] + page.bytecounts[segment] > self.sizes[page.path]:
+                    if not offset or not length:
+                        raise ValueError(f"strip or tile {segment} has no offset or no length")
+                    if offset + length > self.sizes[page.path]:
                         raise ValueError("the file is truncated")
-                    file.seek(page.offsets[segment])
-                    values = decode(file.read(page.bytecounts[segment]), segment)[0]
+                    values = decode(read_at(file, offset, length), segment)[0]
                     yield values[(None,) * (len(self.grid) + 1)]
 
-    def store(self, box: Box, values: Voxels) -> None:
-        index = tuple(at // size for at, size in zip(start_of(box), self.chunks, strict=True))
+    def write_unit_parts(self, index: Index, parts: Sequence[Part]) -> None:
         page, segment = self.page(index[:-_PAGE_AXES]), self._segment(index)
-        if page.bytecounts[segment] < values.nbytes:
-            raise OSError("the file has no room for this tile")
-        data = self.padded(values).astype(self.stored_dtype).tobytes()
-        with self.opened(page, "r+b") as file:
-            file.seek(page.offsets[segment])
-            file.write(data[: page.bytecounts[segment]])  # a last strip is not padded
+        with locked(lock_beside(page.path.resolve())):
+            values = self.merged(cell_box(index, self.chunks, self.shape), parts)
+            if not page.offsets[segment] or page.bytecounts[segment] < values.nbytes:
+                raise OSError("the file has no room for this tile")
+            data = self.padded(values).astype(self.stored_dtype).tobytes()
+            with self.changing(page) as file:
+                # A last strip is not padded.
+                write_at(file, page.offsets[segment], data[: page.bytecounts[segment]])
 
     def occupied(self) -> Iterator[Box]:
         counts = ceil_divide(self.shape[-_PAGE_AXES:], self.chunks[-_PAGE_AXES:])
@@ -209,17 +250,21 @@ class TiffRows(TiffPages):
     def _read(self, page: Page, runs: list[Any], out: Voxels) -> None:
         with self.reading(), self.opened(page) as file:
             for offset, shape, in_run, in_box in runs:
-                file.seek(offset)
-                data = file.read(math.prod(shape) * self.dtype.itemsize)
+                data = read_at(file, offset, math.prod(shape) * self.dtype.itemsize)
                 if len(data) < math.prod(shape) * self.dtype.itemsize:
                     raise ValueError("the file is truncated")
                 out[in_box] = np.frombuffer(data, self.stored_dtype).reshape(shape)[in_run]
+        self.verify()
 
-    def write_tasks(self, box: Box, values: Voxels) -> list[Task]:
-        return [partial(self._write, box, *group, values) for group in self._grouped(box, 0)]
+    def write_tasks(self, pieces: Sequence[Piece]) -> list[Task]:
+        return [partial(self._write, box, values) for _, box, values in pieces]
 
-    def _write(self, box: Box, page: Page, runs: list[Any], values: Voxels) -> None:
-        with self.writing(box), self.opened(page, "r+b") as file:
-            for offset, _, _, in_box in runs:
-                file.seek(offset)
-                file.write(values[in_box].astype(self.stored_dtype).tobytes())
+    def _write(self, box: Box, values: Voxels) -> None:
+        with self.writing(box):
+            for page, runs in self._grouped(box, 0):
+                with self.changing(page) as file:
+                    for offset, _, _, in_box in runs:
+                        data = values[in_box].astype(self.stored_dtype).tobytes()
+                        if offset + len(data) > self.sizes[page.path]:
+                            raise CorruptDataError(f"{page.path} is truncated")
+                        write_at(file, offset, data)

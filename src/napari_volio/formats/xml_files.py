@@ -6,8 +6,8 @@ from xml.etree.ElementTree import Element
 from defusedxml import ElementTree
 
 from napari_volio import limits
-from napari_volio.arrays.tree import parsing
-from napari_volio.errors import LimitError
+from napari_volio.errors import LimitError, parsing
+from napari_volio.storage.files import read_range
 
 
 def parse_xml(text: str | bytes, label: str) -> Element:
@@ -21,5 +21,4 @@ def parse_xml(text: str | bytes, label: str) -> Element:
 
 
 def read_xml_bytes(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(min(limits.METADATA_BYTES, path.stat().st_size) + 1)
+    return read_range(path, slice(0, limits.METADATA_BYTES + 1))

@@ -10,59 +10,94 @@ from numcodecs.compat import ensure_contiguous_ndarray
 from napari_volio.arrays.boxes import Index
 from napari_volio.arrays.chunked import voxel_dtype
 from napari_volio.arrays.source import Voxels
-from napari_volio.errors import NotAVolumeError, OptionError
+from napari_volio.arrays.stored import Stored
+from napari_volio.errors import DestinationError, NotAVolumeError, OptionError, parsing
 from napari_volio.formats.codecs import compress, decompress, load_codec, refuse_unsafe
-from napari_volio.formats.keyed import Description, OneKeyPerChunk
+from napari_volio.formats.keyed import Description, OneKeyPerChunk, StoredArray
 from napari_volio.formats.spec import ArraySpec
-from napari_volio.formats.stores.base import Store, join
-from napari_volio.formats.stores.folder import CHUNK_NAME, some_entries, write_json
+from napari_volio.storage.files import write_json
+from napari_volio.storage.stores.base import DeniedError, Store, join
+from napari_volio.storage.stores.folder import CHUNK_NAME, some_entries
+from napari_volio.storage.watching import Watch
 
 FORMAT = "Zarr v2"
 
 
 def describe(store: Store, prefix: str) -> Description | None:
-    metadata = store.json(join(prefix, ".zarray"))
-    attrs = store.json(join(prefix, ".zattrs"))
-    if metadata is not None:
-        axes = (attrs or {}).get("_ARRAY_DIMENSIONS")
-        opener = partial(Zarr2Array, store, prefix, metadata)
-        return Description(attrs or {}, opener, tuple(axes) if isinstance(axes, list) else None)
-    if attrs is None and store.json(join(prefix, ".zgroup")) is None:
+    array = store.document(join(prefix, ".zarray"))
+    stated = store.document(join(prefix, ".zattrs"))
+    attrs = stated.content if stated else {}
+    watch = stated.watch if stated else store.watch_for(join(prefix, ".zattrs"))
+    if array is not None:
+        axes = attrs.get("_ARRAY_DIMENSIONS")
+        return Description(
+            attrs,
+            Watch.joined([array.watch, watch]),
+            partial(Zarr2Array, StoredArray(store, prefix, array, describe)),
+            tuple(axes) if isinstance(axes, list) else None,
+        )
+    if stated is None and store.document(join(prefix, ".zgroup")) is None:
         return None
-    consolidated = store.json(".zmetadata") if store.is_remote and not prefix else None
-    keys = (consolidated or {}).get("metadata", ())
-    return Description(attrs or {}, listed=tuple(key.rpartition("/")[0] for key in keys))
+    return Description(
+        attrs, watch, listed=_listed(store) if store.is_remote and not prefix else ()
+    )
+
+
+def _listed(store: Store) -> tuple[str, ...]:
+    try:
+        consolidated = store.document(".zmetadata")
+    except DeniedError:  # it is only a help in finding the datasets
+        return ()
+    keys = consolidated.content.get("metadata", ()) if consolidated else ()
+    return tuple(key.rpartition("/")[0] for key in keys)
 
 
 def parse_fill_value(value: Any, dtype: np.dtype[Any]) -> Any:
     """Besides "NaN" and "Infinity", some writers quote plain numbers."""
     if isinstance(value, str):
-        value = float(value) if dtype.kind == "f" or not value.isdecimal() else int(value)
-    return np.array(value or 0).astype(dtype).reshape(())
+        is_whole = dtype.kind != "f" and value.lstrip("-").isdecimal()
+        value = int(value) if is_whole else float(value)
+    with np.errstate(invalid="ignore", over="ignore"):
+        fill_value = np.array(value or 0).astype(dtype).reshape(())
+    if dtype.kind != "f" and fill_value.item() != np.array(value or 0).item():
+        raise ValueError(f"the fill value {value} does not fit the type {dtype}")
+    return fill_value
 
 
 class Zarr2Array(OneKeyPerChunk):
-    def __init__(self, store: Store, prefix: str, metadata: dict[str, Any]):
-        label = store.label(prefix)
+    def __init__(self, found: StoredArray):
+        metadata, label = found.document.content, found.label
         if not isinstance(metadata["dtype"], str):
             raise NotAVolumeError(f"{label} holds records")
         dtype = voxel_dtype(metadata["dtype"], label)
         fill_value = parse_fill_value(metadata.get("fill_value"), dtype)
-        super().__init__(store, prefix, metadata["shape"], dtype, metadata["chunks"], fill_value)
+        super().__init__(found, metadata["shape"], dtype, metadata["chunks"], fill_value)
         self.stored_dtype = np.dtype(metadata["dtype"])
-        self.order: Any = metadata.get("order") or "C"
+        self.is_fortran = metadata.get("order") == "F"
         self.codec = metadata.get("compressor")
         self.filters = metadata.get("filters") or []
-        for codec in filter(None, (self.codec, *self.filters)):
+        for codec in self.filters if self.codec is None else (self.codec, *self.filters):
             refuse_unsafe(codec["id"], label)
         self.separator = metadata.get("dimension_separator") or self._separator_on_disk()
+        if self.separator not in (None, "/", "."):
+            raise ValueError(f"{self.separator!r} cannot part a chunk's key")
 
     def _separator_on_disk(self) -> str | None:
         """Older writers nest chunks without saying so."""
-        for entry in some_entries(self.location, 32) if self.location else ():
+        for entry in some_entries(self.folder, 32) if self.folder else ():
             if CHUNK_NAME.fullmatch(entry.name):
                 return "/" if entry.is_dir() else "."
         return None
+
+    @property
+    def encoding(self) -> object:
+        with parsing(self.label, "the filters"):
+            filters = [load_codec(config, self.label).get_config() for config in self.filters]
+        return self.stored_dtype, self.is_fortran, self.codec and self.codec["id"], filters
+
+    def is_like(self, other: Stored) -> bool:
+        separators = {self.separator, getattr(other, "separator", None)} - {None}
+        return super().is_like(other) and len(separators) < 2
 
     def key(self, index: Index) -> str:
         return (self.separator or ".").join(map(str, index))
@@ -71,28 +106,32 @@ class Zarr2Array(OneKeyPerChunk):
         if self.separator:
             return super().fetch(index)
         for separator in "./":
-            data = self.chunk_store.get(join(self.prefix, separator.join(map(str, index))))
+            data = self.fetch_key(separator.join(map(str, index)))
             if data is not None:
                 self.separator = separator
                 return data
         return None
 
-    def decode(self, data: bytes, index: Index) -> Voxels:
-        plain = decompress(self.codec, data, None if self.filters else self.chunk_bytes, self.label)
-        for config in reversed(self.filters):
-            plain = load_codec(config, self.label).decode(plain)
-        if not isinstance(plain, bytes):
-            plain = ensure_contiguous_ndarray(np.ascontiguousarray(plain)).view("u1")
-        chunk: Voxels = np.frombuffer(plain, self.stored_dtype).reshape(
-            self.chunks, order=self.order
-        )
+    def decode(self, data: Any, index: Index) -> Voxels:
+        limit = self.most_stored_bytes if self.filters else self.chunk_bytes
+        for codec in (self.codec, *reversed(self.filters)):
+            data = decompress(codec, data, limit, self.label)
+        if not isinstance(data, bytes):
+            data = ensure_contiguous_ndarray(np.ascontiguousarray(data)).view("u1")
+        flat: Voxels = np.frombuffer(data, self.stored_dtype)
+        chunk = flat.reshape(self.chunks, order="F" if self.is_fortran else "C")
         return chunk.astype(self.dtype, copy=False)
 
     def encode(self, values: Voxels) -> Any:
-        data = self.padded(values).astype(self.stored_dtype, copy=False).ravel(self.order)
-        for config in self.filters:
-            data = load_codec(config, self.label).encode(data)
-        return compress(self.codec, data, self.label)
+        chunk = self.padded(values)
+        # With its shape, which an image codec needs.
+        data: Any = np.ascontiguousarray(chunk.T if self.is_fortran else chunk, self.stored_dtype)
+        try:
+            for codec in (*self.filters, self.codec):
+                data = compress(codec, data, self.label)
+        except (ValueError, RuntimeError) as error:  # imagecodecs' errors are RuntimeErrors
+            raise DestinationError(f"{self.label}: its codec refuses a chunk: {error}") from error
+        return data if isinstance(data, bytes) else ensure_contiguous_ndarray(data).view("u1")
 
 
 def write_group(container: Path, name: str, attrs: dict[str, Any]) -> None:

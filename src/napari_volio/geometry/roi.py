@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol, runtime_checkable
 
 from napari_volio.errors import RoiError
 from napari_volio.geometry.coordinate import Coordinate, Operand
-from napari_volio.geometry.rounding import Rounding, count_voxels, is_on_grid, same_position
+from napari_volio.geometry.placement import Placement
+from napari_volio.geometry.roi_frame import RoiFrame
+from napari_volio.geometry.rounding import (
+    Rounding,
+    count_voxels,
+    is_on_grid,
+    same_position,
+    tolerance_at,
+)
 
 _SNAPPING: dict[str, tuple[Rounding, Rounding]] = {
     "grow": ("floor", "ceil"),
@@ -38,11 +47,21 @@ def _before(a: float, b: float) -> bool:
 
 
 class Roi:
-    """An immutable region. An axis whose shape is None is unbounded."""
+    """An immutable region. An axis whose shape is None is unbounded.
 
-    __slots__ = ("_offset", "_shape")
+    One that comes from an Array knows that Array's frame, so that what is made for it lies over
+    the Array. Arithmetic and pickling keep the frame, and equality ignores it.
+    """
 
-    def __init__(self, offset: Iterable[float | None] | None, shape: Iterable[float | None]):
+    __slots__ = ("_frame", "_offset", "_shape")
+
+    def __init__(
+        self,
+        offset: Iterable[float | None] | None,
+        shape: Iterable[float | None],
+        frame: RoiFrame | None = None,
+    ):
+        self._frame = frame
         self._shape = Coordinate(shape)
         begin = Coordinate([None] * len(self._shape) if offset is None else offset)
         if len(begin) != len(self._shape):
@@ -50,6 +69,16 @@ class Roi:
         self._offset = Coordinate(
             None if size is None else start for start, size in zip(begin, self._shape, strict=True)
         )
+
+    @property
+    def frame(self) -> RoiFrame | None:
+        return self._frame
+
+    def placement(self, voxel_size: Iterable[float]) -> Placement:
+        """A grid that begins where this Roi does: in its frame, or else as daisy has it."""
+        if self.frame is None:
+            return Placement.at_corner(self.offset, voxel_size)
+        return self.frame.placement_at(self.offset, voxel_size)
 
     @property
     def offset(self) -> Coordinate:
@@ -136,11 +165,11 @@ class Roi:
             raise RoiError(f"{self} has {self.dims} axes, but {other} has {other.dims}")
         return [(*a, *b) for a, b in zip(self._spans(), other._spans(), strict=True)]
 
-    @staticmethod
-    def _spanning(spans: list[tuple[float, float]]) -> Roi:
+    def _spanning(self, other: Roi, spans: list[tuple[float, float]]) -> Roi:
         return Roi(
             (None if math.isinf(begin) else begin for begin, _ in spans),
             (None if math.isinf(begin) else end - begin for begin, end in spans),
+            self.frame or other.frame,
         )
 
     def contains(self, other: RoiLike | Iterable[float | None]) -> bool:
@@ -163,59 +192,72 @@ class Roi:
         return all(_before(a, d) and _before(c, b) for a, b, c, d in self._beside(roi))
 
     def intersect(self, other: RoiLike) -> Roi:
-        if not self.intersects(other):
+        roi = as_roi(other)
+        if not self.intersects(roi):
             return Roi(None, (0,) * self.dims)
-        return self._spanning(
-            [(max(a, c), min(b, d)) for a, b, c, d in self._beside(as_roi(other))]
-        )
+        return self._spanning(roi, [(max(a, c), min(b, d)) for a, b, c, d in self._beside(roi)])
 
     def union(self, other: RoiLike) -> Roi:
         roi = as_roi(other)
         if self.empty or roi.empty:
             return roi if self.empty else self
-        return self._spanning([(min(a, c), max(b, d)) for a, b, c, d in self._beside(roi)])
+        return self._spanning(roi, [(min(a, c), max(b, d)) for a, b, c, d in self._beside(roi)])
 
     def shift(self, by: Operand) -> Roi:
-        return Roi(self.offset + by, self.shape)
+        return Roi(self.offset + by, self.shape, self.frame)
 
     def grow(self, amount_neg: Operand | None = 0, amount_pos: Operand | None = 0) -> Roi:
         before = 0 if amount_neg is None else amount_neg
         after = 0 if amount_pos is None else amount_pos
-        return Roi(self.offset - before, self.shape + before + after)
+        return Roi(self.offset - before, self.shape + before + after, self.frame)
 
-    def snap_to_grid(self, voxel_size: Iterable[float], mode: str = "grow") -> Roi:
-        """Align to multiples of `voxel_size`. `mode` is "grow", "shrink" or "closest"."""
+    def snap_to_grid(
+        self, voxel_size: Iterable[float], mode: str = "grow", origin: Operand = 0
+    ) -> Roi:
+        """Align to a grid through `origin`. `mode` is "grow", "shrink" or "closest"."""
         sizes = Coordinate(voxel_size)
         if mode not in _SNAPPING:
             raise RoiError(f"unknown mode {mode!r}; use one of {', '.join(_SNAPPING)}")
         if len(sizes) != self.dims or min(sizes) <= 0:
             raise RoiError(f"{self} needs {self.dims} positive voxel sizes, not {sizes}")
-        begin, end = (
-            Coordinate(
-                None if at is None else count_voxels(at, size, rounding)
-                for at, size in zip(corner, sizes, strict=True)
-            )
-            for corner, rounding in zip((self.begin, self.end), _SNAPPING[mode], strict=True)
-        )
-        return Roi(begin, end - begin) * sizes
+        zero = sizes * 0 + origin
+
+        def in_voxels(corner: Coordinate, rounding: Rounding) -> Coordinate:
+            counts: list[int | None] = []
+            for at, start, size in zip(corner, zero, sizes, strict=True):
+                if at is None:
+                    counts.append(None)
+                else:
+                    tolerance = tolerance_at(max(abs(at), abs(start)), size)
+                    counts.append(count_voxels(at - start, size, rounding, tolerance))
+            return Coordinate(counts)
+
+        begin, end = map(in_voxels, (self.begin, self.end), _SNAPPING[mode])
+        return Roi(begin * sizes + zero, (end - begin) * sizes, self.frame)
 
     def __add__(self, other: Operand) -> Roi:
         return self.shift(other)
 
     def __sub__(self, other: Operand) -> Roi:
-        return Roi(self.offset - other, self.shape)
+        return Roi(self.offset - other, self.shape, self.frame)
 
     def __mul__(self, other: Operand) -> Roi:
-        return Roi(self.offset * other, self.shape * other)
+        return Roi(self.offset * other, self.shape * other, self._scaled_frame(operator.mul, other))
 
     def __truediv__(self, other: Operand) -> Roi:
-        return Roi(self.offset / other, self.shape / other)
+        return Roi(
+            self.offset / other, self.shape / other, self._scaled_frame(operator.truediv, other)
+        )
 
     def __floordiv__(self, other: Operand) -> Roi:
-        return Roi(self.offset // other, self.shape // other)
+        frame = self._scaled_frame(operator.truediv, other)
+        return Roi(self.offset // other, self.shape // other, frame)
 
     def __mod__(self, other: Operand) -> Roi:
-        return Roi(self.offset % other, self.shape % other)
+        return Roi(self.offset % other, self.shape % other, self.frame)
+
+    def _scaled_frame(self, operation: Callable[..., Coordinate], by: Operand) -> RoiFrame | None:
+        return self.frame and self.frame.stretched(operation(self.frame.stretch, by))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, RoiLike):
@@ -231,7 +273,7 @@ class Roi:
         return hash(tuple(n and round(n + 0.123456) for n in (*self.offset, *self.shape)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Roi, (tuple(self.offset), tuple(self.shape))
+        return Roi, (tuple(self.offset), tuple(self.shape), self.frame)
 
     def __repr__(self) -> str:
         return f"Roi({self.offset}, {self.shape})"

@@ -9,6 +9,11 @@ Rounding = Literal["floor", "ceil", "nearest"]
 TOLERANCE = 1e-5
 
 
+def tolerance_at(position: float, voxel_size: float) -> float:
+    """In voxels. Far from 0, as a time in seconds since 1970 is, a float's own steps are wider."""
+    return min(max(TOLERANCE, 4 * math.ulp(position) / voxel_size), 0.25)
+
+
 def count_voxels(
     distance: float, voxel_size: float, rounding: Rounding, tolerance: float = TOLERANCE
 ) -> int:
@@ -21,12 +26,17 @@ def count_voxels(
     return math.floor(voxels + tolerance) if rounding == "floor" else math.ceil(voxels - tolerance)
 
 
-def is_on_grid(distance: float, voxel_size: float) -> bool:
-    return count_voxels(distance, voxel_size, "floor") == count_voxels(distance, voxel_size, "ceil")
+def is_on_grid(distance: float, voxel_size: float, tolerance: float = TOLERANCE) -> bool:
+    below = count_voxels(distance, voxel_size, "floor", tolerance)
+    return below == count_voxels(distance, voxel_size, "ceil", tolerance)
 
 
 def same_position(a: float | None, b: float | None) -> bool:
     """Equal but for float error."""
     if a is None or b is None or (isinstance(a, int) and isinstance(b, int)):
         return a == b
-    return math.isclose(a, b, rel_tol=1e-12, abs_tol=1e-14)
+    largest = max(abs(a), abs(b))
+    if math.isinf(largest):
+        return a == b
+    # Twelve digits, but more for large numbers: at 1.7e9 seconds, twelve are over a millisecond.
+    return abs(a - b) <= max(1e-14, min(1e-12 * largest, 1e-6), 16 * math.ulp(largest))

@@ -9,7 +9,6 @@ from typing import Any
 
 import napari
 from magicgui.widgets import ComboBox, LineEdit, SpinBox
-from napari.utils.notifications import show_info
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QImage, QPixmap
 from qtpy.QtWidgets import (
@@ -22,8 +21,10 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from napari_volio.arrays.levels import as_labels
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.datasets.listing import summary
+from napari_volio.datasets.opening import reopened
 from napari_volio.datasets.overrides import Overrides
 from napari_volio.errors import OptionError, VolioError
 from napari_volio.export.built_pyramid import build_pyramid
@@ -34,6 +35,7 @@ from napari_volio.gui.controls import align_labels, button, column, folded, plai
 from napari_volio.gui.dialogs import notifying
 from napari_volio.gui.jobs import JobBar
 from napari_volio.gui.layers import add_layers, layer_data
+from napari_volio.gui.notifications import show_info
 from napari_volio.gui.preferences import prefer_our_reader, recent_paths, remember
 from napari_volio.gui.reader import MOST_LAYERS, for_display
 from napari_volio.gui.thumbnail import SIDE, thumbnail
@@ -191,26 +193,30 @@ class Browser(QScrollArea):
             self.unit.value.strip() or None,
             self.axes.value.strip() or None,
         )
-        volumes = [self._as_asked(overrides.apply(for_display(item))) for item in self._selected()]
+        stored = map(reopened, self._selected())  # the tree may be older than what is on disk
+        volumes = [self._as_asked(overrides.apply(for_display(volume))) for volume in stored]
         add_layers(self._viewer, layer_data(volumes, self._viewer, overrides))
 
+    def _as_chosen_type(self, volume: Multiscale) -> Multiscale:
+        labels = _KINDS[self.kind.value]
+        if labels:
+            return as_labels(volume).with_traits(rgb=False)
+        return volume if labels is None else volume.with_traits(is_labels=False)
+
     def _as_asked(self, volume: Multiscale) -> Multiscale:
+        volume = self._as_chosen_type(volume)
         if self.level.value >= 0:
             volume = Multiscale([volume.level(self.level.value)])
         if self.crop.value.strip():
             volume = volume.crop(
                 parse_ranges(self.crop.value, volume[0], self.crop_in.value == "voxels")
             )
-        labels = _KINDS[self.kind.value]
-        if labels and volume[0].dtype.kind == "f":
-            raise OptionError(f"{volume[0].label} holds {volume[0].dtype}, and so cannot be labels")
-        if labels is None:
-            return volume
-        return volume.with_traits(is_labels=labels, rgb=volume.traits.rgb and not labels)
+        return volume
 
     @notifying
     def build(self) -> None:
-        volumes, where, job = self._selected(), self.where.value, self.job
+        volumes = [self._as_chosen_type(volume) for volume in self._selected()]
+        where, job = self.where.value, self.job
 
         def work() -> list[Any]:
             return [

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from napari_volio.arrays.boxes import whole
 from napari_volio.arrays.painted import Painted
 from napari_volio.arrays.tracing import box_within
+from napari_volio.datasets.built_levels import with_built_levels
 from napari_volio.datasets.opening import stored_volume
 from napari_volio.datasets.overrides import Overrides
 from napari_volio.errors import OptionError
 from napari_volio.export.batch import Output
-from napari_volio.export.built_pyramid import with_built_levels
 from napari_volio.geometry.units import is_length, unit_symbol
 from napari_volio.gui.shown import Shown
 
@@ -33,11 +32,11 @@ def export_command(output: Output, shown: Shown | None, options: Mapping[str, An
     if (
         shown is None
         or origin is None
-        or isinstance(next(array.source.leaves(whole(array.shape)), [None])[0], Painted)
+        or any(isinstance(source, Painted) for source in array.source.walk())
     ):
         raise OptionError(f"{output.layer} is not as stored in a file; export it from here")
     stored = Overrides(axes=shown.overrides.axes).apply(
-        with_built_levels(stored_volume(origin, cropped=True))
+        with_built_levels(stored_volume(origin, with_crop=True))
     )
     level = stored.level(origin.level)
     box = box_within(array.source, level.source)

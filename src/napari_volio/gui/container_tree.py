@@ -15,7 +15,7 @@ from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QTreeWidget, QTreeWid
 from napari_volio.datasets.listing import Entry, as_text, entries_below, entry_at
 from napari_volio.datasets.locating import Location, locate
 from napari_volio.gui.jobs import report_failure
-from napari_volio.urls import without_credentials
+from napari_volio.storage.locations import without_credentials
 
 _ROWS_PER_TICK = 200
 

@@ -6,9 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from napari.utils.notifications import show_error
-
 from napari_volio.errors import VolioError
+from napari_volio.gui.notifications import show_error
 
 
 def confirm(question: str) -> bool:

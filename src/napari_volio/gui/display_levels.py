@@ -19,7 +19,7 @@ from napari_volio.arrays.boxes import (
 )
 from napari_volio.arrays.downsample import Downsampled
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.source import Leaf, Source, Voxels
+from napari_volio.arrays.source import Overlay, Source, Voxels
 from napari_volio.arrays.threads import Task
 from napari_volio.arrays.views import window
 from napari_volio.errors import warn
@@ -136,20 +136,14 @@ def _missing_steps(finest: Array, shape: Shape, has_levels: bool) -> list[Shape]
         shape = ceil_divide(shape, factors)
 
 
-class Rationed(Leaf):
+class Rationed(Overlay):
     """The coarsest computed level. The 3D view asks for all of it, and gets what is affordable."""
 
     why_read_only = Downsampled.why_read_only
 
     def __init__(self, base: Source, label: str):
-        self.base, self.label = base, label
-        self.shape, self.dtype, self.chunks = base.shape, base.dtype, base.chunks
-
-    def release(self) -> None:
-        self.base.release()
-
-    def prefetch_tasks(self, box: Box) -> list[Task]:
-        return [task for leaf, part in self.base.leaves(box) for task in leaf.prefetch_tasks(part)]
+        super().__init__(base)
+        self.label = label
 
     def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
         part, cost = box, self.base.decoded_bytes(box)
@@ -163,4 +157,4 @@ class Rationed(Leaf):
                 f"the middle {kept} of {depth} planes. Build its pyramid in Browse volumes"
             )
         view = out[relative(part, start_of(box))]
-        return [lambda: view.__setitem__(..., self.base.read(part, cached=cached))]
+        return [lambda: self.base.read_into(part, view, cached)]

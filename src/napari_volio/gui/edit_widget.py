@@ -10,23 +10,18 @@ import napari
 import numpy as np
 from magicgui.widgets import ComboBox, Container
 from napari.layers import Labels
-from napari.utils.notifications import show_info
 
 from napari_volio.arrays.cache import cache
 from napari_volio.arrays.multiscale import Multiscale
+from napari_volio.editing.interruptions import was_interrupted
+from napari_volio.editing.write_back import Checkout, check_out, undo_write_back, write_back
 from napari_volio.errors import OptionError, RoiError
-from napari_volio.export.write_back import (
-    Checkout,
-    check_out,
-    undo_write_back,
-    was_interrupted,
-    write_back,
-)
 from napari_volio.gui.controls import align_labels, button, column, plain_label, row
 from napari_volio.gui.dialogs import confirm, notifying
 from napari_volio.gui.frame import Frame
 from napari_volio.gui.jobs import JobBar
 from napari_volio.gui.layers import transform_options
+from napari_volio.gui.notifications import show_info
 from napari_volio.gui.region_picker import VIEW, RegionPicker, follow_layers, volume_layers
 from napari_volio.gui.shown import shown_in
 from napari_volio.gui.volumes import layer_axes, volume_of
@@ -142,8 +137,8 @@ class EditWidget(Container):
         count = undo_write_back(volume)
         for layer in edits:  # their strokes now count as changes again, and can be written anew
             checkout = layer.metadata[KEY].checkout
-            if checkout.array.origin == volume[0].origin and checkout.written_over is not None:
-                checkout.original, checkout.written_over = checkout.written_over, None
+            if checkout.array.origin == volume[0].origin:
+                checkout.note_undo()
         return count
 
     def _refresh(self, verb: str, count: int) -> None:

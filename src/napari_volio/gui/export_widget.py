@@ -17,7 +17,6 @@ from magicgui.widgets import (
     SpinBox,
     TextEdit,
 )
-from napari.utils.notifications import show_info, show_warning
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication, QFileDialog
 
@@ -26,15 +25,16 @@ from napari_volio.datasets.listing import as_text, size_text
 from napari_volio.errors import CancelledError, OptionError, RoiError, VolioError
 from napari_volio.export.batch import TEMPLATE, Output, plan_outputs, refuse_to_touch_sources
 from napari_volio.export.exporting import export_roi
+from napari_volio.export.publishing import storage_of
 from napari_volio.export.ranges import numbers
 from napari_volio.export.region_files import save_regions
-from napari_volio.export.sources import storage_of
 from napari_volio.formats.codecs import NAMED
 from napari_volio.gui.command import export_command
 from napari_volio.gui.controls import align_labels, button, column, folded, row
 from napari_volio.gui.dialogs import confirm, notifying
 from napari_volio.gui.jobs import JobBar
 from napari_volio.gui.layers import add_layers, layer_data
+from napari_volio.gui.notifications import show_info, show_warning
 from napari_volio.gui.reader import MOST_LAYERS
 from napari_volio.gui.region_picker import RegionPicker, follow_layers, volume_layers
 from napari_volio.gui.shown import shown_in
@@ -162,7 +162,7 @@ class ExportWidget(Container):
         ]
         sources = [path for layer in chosen for path in storage_of(volume_of(layer)[0])]
         refuse_to_touch_sources(outputs, [*sources, *(Path(path).resolve() for path in foreign)])
-        taken = [output.label for output in outputs if output.exists()]
+        taken = [output.label for output in outputs if output.destination().exists()]
         listing = "\n".join([*taken[:10], *["…"] * (len(taken) > 10)])
         if taken and not confirm(f"Replace what is there?\n\n{listing}"):
             return

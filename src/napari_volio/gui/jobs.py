@@ -8,11 +8,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from magicgui.widgets import Container, ProgressBar
-from napari.utils.notifications import notification_manager, show_error, show_info
+from napari.utils.notifications import notification_manager
 from qtpy.QtCore import QCoreApplication, QTimer
 
 from napari_volio.errors import CancelledError, OptionError, VolioError
 from napari_volio.gui.controls import button
+from napari_volio.gui.notifications import show_error, show_info
 
 _STEPS = 1000
 

@@ -79,6 +79,12 @@ def add_layers(viewer: Any, layers: Sequence[LayerData]) -> list[Any]:
     return [getattr(viewer, f"add_{kind}")(data, **options) for data, options, kind in layers]
 
 
+def refresh_layers(viewer: Any) -> None:
+    """Draw our layers again, from what their sources hold now."""
+    for layer in filter(shown_in, viewer.layers):
+        layer.refresh()
+
+
 def _widen_contrast_range(event: Any) -> None:
     """napari takes the limits that a reader gives for the ends of the slider too."""
     layer = event.value

@@ -5,10 +5,10 @@ import json
 
 from napari.settings import get_settings
 
-from napari_volio.folders import cache_folder
-from napari_volio.formats.stores.folder import write_json
 from napari_volio.gui.reader import OUR_SUFFIXES
-from napari_volio.urls import without_credentials
+from napari_volio.storage.cache_folder import cache_folder
+from napari_volio.storage.files import write_json
+from napari_volio.storage.locations import without_credentials
 
 _RECENT = 12
 _PATTERNS = [

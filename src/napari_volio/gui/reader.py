@@ -6,21 +6,24 @@ import glob
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import napari
 
+from napari_volio.arrays.levels import as_labels, takes_commonest
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.datasets.locating import absolute, locate
+from napari_volio.datasets.built_levels import with_built_levels
+from napari_volio.datasets.locating import locate
 from napari_volio.datasets.opening import read_only, volumes_at
+from napari_volio.editing.interruptions import was_interrupted
 from napari_volio.errors import NotAVolumeError, warn
-from napari_volio.export.built_pyramid import with_built_levels
-from napari_volio.export.write_back import was_interrupted
 from napari_volio.formats import sequence
-from napari_volio.formats.stores.folder import METADATA_FILES
 from napari_volio.formats.table import format_of, is_container_spec
-from napari_volio.gui.layers import LayerData, layer_count, layer_data
-from napari_volio.urls import is_url, without_credentials
+from napari_volio.gui.layers import LayerData, layer_count, layer_data, refresh_layers
+from napari_volio.storage.locations import absolute, is_url, without_credentials
+from napari_volio.storage.stores.folder import METADATA_FILES
 
 Paths = str | Sequence[str]
 
@@ -75,9 +78,27 @@ def read(path: Paths) -> list[LayerData]:
 
 
 def for_display(volume: Multiscale) -> Multiscale:
-    if volume.traits.is_labels and was_interrupted(volume):
+    """With its built levels, and guarded against writes."""
+    if was_interrupted(volume):
         warn(f"a write-back to {volume[0].label} was interrupted; press Undo in Edit region")
-    return read_only(with_built_levels(volume))
+    viewer = napari.current_viewer()
+    volume = with_built_levels(volume, partial(_show_outdated, volume[0].label, viewer))
+    return read_only(as_labels(volume) if _has_true_ids(volume) else volume)
+
+
+def _has_true_ids(volume: Multiscale) -> bool:
+    finest = volume[0]
+    is_ids = bool(volume.traits.is_labels) and finest.dtype.kind != "f"
+    return is_ids and takes_commonest(finest, labels=True)
+
+
+def _show_outdated(label: str, viewer: Any) -> None:
+    """Called on another thread, when a long check of a built pyramid has failed."""
+    warn(f"{label} has changed since its pyramid was built, which is no longer used; build again")
+    if viewer is not None:
+        from superqt.utils import ensure_main_thread
+
+        ensure_main_thread(refresh_layers)(viewer)
 
 
 def _first_few(found: Iterator[Multiscale], label: str) -> list[Multiscale]:

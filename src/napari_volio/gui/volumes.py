@@ -11,9 +11,11 @@ from napari.utils.transforms import CompositeAffine
 
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.dask_view import DaskView
+from napari_volio.arrays.foreign import Foreign
+from napari_volio.arrays.levels import as_labels
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.painted import Painted
-from napari_volio.arrays.source import Foreign, Source
+from napari_volio.arrays.source import Source
 from napari_volio.arrays.traits import Channel, Traits
 from napari_volio.arrays.views import with_axes
 from napari_volio.conventions.placing import guess_factors
@@ -46,6 +48,8 @@ def volume_from(
         volume = _ours(shown, levels[0], state, beyond_window)
     else:
         volume = _foreign(levels, state, shown if isinstance(shown, Shown) else None)
+    if kind == "labels":
+        volume = as_labels(volume)
     traits = volume.traits
     channels = traits.channels
     if kind == "image" and not traits.rgb and not volume[0].n_channel_dims:

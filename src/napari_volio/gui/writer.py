@@ -10,8 +10,8 @@ import napari
 
 from napari_volio.errors import CancelledError
 from napari_volio.export.batch import plan_outputs, refuse_to_touch_sources
+from napari_volio.export.destinations.table import holds_one_image
 from napari_volio.export.exporting import export_roi
-from napari_volio.export.ome_tiff import is_tiff
 from napari_volio.export.regions import Region
 from napari_volio.gui.dialogs import confirm
 from napari_volio.gui.layers import LayerData
@@ -33,12 +33,13 @@ def write_layers(path: str, layers: Sequence[LayerData]) -> list[str]:
     }
     outputs, _ = plan_outputs(volumes, [Region("all")], Path(path), "{layer}")
     refuse_to_touch_sources(outputs, [])
-    taken = [output.label for output in outputs if output.exists() and not is_tiff(path)]
+    is_confirmed = holds_one_image(Path(path))
+    taken = [item.label for item in outputs if not is_confirmed and item.destination().exists()]
     can_ask = bool(taken) and napari.current_viewer() is not None
     if can_ask and not confirm("Replace " + ", ".join(taken) + "?"):
         raise CancelledError(f"{path} was not saved")
     for output in outputs:
         export_roi(
-            output.array, None, output.filename, output.name, overwrite=can_ask or is_tiff(path)
+            output.array, None, output.filename, output.name, overwrite=can_ask or is_confirmed
         )
     return [path]

@@ -1,0 +1,231 @@
+"""The levels that `build_pyramid` stored: finding them, and keeping them true."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from napari_volio import limits
+from napari_volio.arrays.array import Array
+from napari_volio.arrays.boxes import Box
+from napari_volio.arrays.levels import Patch, Recomputed, patches_for_levels, takes_commonest
+from napari_volio.arrays.multiscale import Multiscale
+from napari_volio.arrays.source import Overlay, Source, Voxels, Write, write_all
+from napari_volio.arrays.stored import Stored
+from napari_volio.arrays.threads import Task
+from napari_volio.arrays.traits import Origin
+from napari_volio.datasets import source_state
+from napari_volio.datasets.folder_slot import FolderSlot
+from napari_volio.datasets.source_state import SourceState, recorded_state, share_of
+from napari_volio.errors import ConflictError, VolioError, warn, without_warnings
+from napari_volio.formats import zarr2
+from napari_volio.geometry.coordinate import Coordinate
+from napari_volio.storage.cache_folder import cache_folder, digest
+from napari_volio.storage.forks import ThreadLock
+from napari_volio.storage.locations import is_url
+from napari_volio.storage.watching import stamp
+
+SUFFIX = ".volio-pyramid.zarr"
+# How long an opening waits to learn whether a pyramid is up to date.
+CHECK_SECONDS = 0.5
+_AFFORDABLE_BYTES = 2 * limits.GIB
+
+
+def places_for(origin: Origin) -> dict[str, FolderSlot]:
+    """Where a volume's built pyramid may be: "beside" it if it is local, or in the "cache"."""
+    name, places = digest(origin.ds_name), {}
+    if not is_url(origin.filename) and os.path.exists(origin.filename):
+        beside = Path(os.path.realpath(origin.filename) + SUFFIX)
+        places["beside"] = FolderSlot(beside, name, zarr2)
+    cached = Path(os.path.realpath(cache_folder("pyramids")), f"{digest(origin.label)}.zarr")
+    return places | {"cache": FolderSlot(cached, name, zarr2)}
+
+
+def built_pyramids(volume: Multiscale) -> list[FolderSlot]:
+    """The pyramids that were built for `volume`, the newest first, up to date or not."""
+    origin = volume[0].origin
+    places = places_for(origin).values() if origin and not origin.level else ()
+    records = [(place, place.target / source_state.FILE_NAME) for place in places]
+    times = {place: os.path.getmtime(record) for place, record in records if os.path.isfile(record)}
+    return sorted(times, key=times.__getitem__, reverse=True)
+
+
+def _levels_in(pyramid: FolderSlot, volume: Multiscale) -> list[Array]:
+    """The source's own metadata may have been corrected since, so only the factors are taken."""
+    levels = []
+    for index, level in enumerate(pyramid.open(), len(volume)):
+        made_from = Coordinate(level.traits.provenance["voxel_size"])
+        placement = volume[-1].placement.coarser(level.voxel_size / made_from)
+        origins = [array.origin for array in (level, *volume) if array.origin]
+        origin = replace(
+            origins[1],
+            level=index,
+            locations=tuple(path for item in origins for path in item.locations),
+            reduction="mode" if level.traits.is_labels else "mean",
+        )
+        levels.append(
+            Array.placed(level.data, placement, level.channel_axes, volume.traits, origin)
+        )
+    return levels
+
+
+class _Verdict:
+    """Whether a pyramid is up to date. Finding out takes a look at every file of its source."""
+
+    def __init__(self, pyramid: FolderSlot, coarsest: Array):
+        self._pyramid, self._coarsest, self._lock = pyramid.target, coarsest, ThreadLock()
+        self.is_current: bool | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.wait()  # or each worker of a cluster would look at every file
+        return self.__dict__
+
+    def wait(self) -> bool:
+        with self._lock:
+            if self.is_current is None:
+                self.is_current = self._find_out()
+            return self.is_current
+
+    def _find_out(self) -> bool:
+        record = self._pyramid / source_state.FILE_NAME
+        try:
+            for _ in range(3):
+                before = stamp(record)
+                recorded = recorded_state(self._pyramid, self._coarsest)
+                if recorded is not None and recorded == SourceState.of(self._coarsest):
+                    return True
+                if stamp(record) == before:  # or a write of ours came between, and kept it true
+                    break
+        except OSError:
+            pass
+        return False
+
+
+class _Unconfirmed(Overlay):
+    """A built level whose check is still running. Only the screen sees it before that ends."""
+
+    why_read_only = "a built level cannot be written"
+
+    def __init__(self, built: Array, finer: Array, verdict: _Verdict):
+        super().__init__(built.source)
+        self.label, self.verdict = built.label, verdict
+        self.computed = Recomputed(finer, built, takes_commonest(built, labels=False))
+
+    @property
+    def inputs(self) -> Sequence[Source]:
+        return self.base, self.computed
+
+    def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
+        if (self.verdict.is_current if cached else self.verdict.wait()) is not False:
+            return super().read_tasks(box, out, cached)
+        if cached and self.decoded_bytes(box) > _AFFORDABLE_BYTES:
+            raise ConflictError(
+                f"{self.label} has changed since its pyramid was built; build again"
+            )
+        return self.computed.read_tasks(box, out, cached)
+
+    def decoded_bytes(self, box: Box) -> int:
+        return (self.computed if self.verdict.is_current is False else self.base).decoded_bytes(box)
+
+
+def with_built_levels(
+    volume: Multiscale, on_outdated: Callable[[], None] = lambda: None
+) -> Multiscale:
+    """`volume`, as opened from its file, and any levels that were built from it as it is now.
+
+    Where the check of that takes over `CHECK_SECONDS`, it goes on in the background, and uncached
+    reads of the built levels wait for it. If it then fails, they are computed from the source
+    instead, and `on_outdated` is called from another thread.
+    """
+    for pyramid in built_pyramids(volume):
+        verdict = _Verdict(pyramid, volume[-1])
+        checking = _in_background(verdict.wait)
+        checking.join(CHECK_SECONDS)
+        is_current = verdict.is_current
+        if is_current is False:
+            continue
+        try:
+            built = _levels_in(pyramid, volume)
+        except (OSError, VolioError, KeyError):
+            continue
+        if is_current:
+            return Multiscale([*volume, *built])
+        levels = list(volume)
+        for level in built:
+            levels.append(level.replace(_Unconfirmed(level, levels[-1], verdict)))
+        _in_background(partial(_report_if_outdated, verdict, on_outdated))
+        return Multiscale(levels)
+    return volume
+
+
+def _report_if_outdated(verdict: _Verdict, on_outdated: Callable[[], None]) -> None:
+    if not verdict.wait():
+        on_outdated()
+
+
+def _in_background(work: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=work, name="volio-pyramid-check", daemon=True)
+    thread.start()
+    return thread
+
+
+@contextmanager
+def built_levels_following(
+    volume: Multiscale, writes: Sequence[Write], patches: Sequence[Patch]
+) -> Iterator[None]:
+    """Carry a write on into the built pyramids of `volume`. Hold its edit lock for this.
+
+    A pyramid that was out of date, or that cannot be written, is out of date afterwards.
+
+    Parameters
+    ----------
+    volume
+        All stored levels.
+    writes
+        What the block writes into them.
+    patches
+        What that changes in the coarsest.
+    """
+    states = {pyramid: _state_of(pyramid, volume[-1]) for pyramid in built_pyramids(volume)}
+    files = _files_written(writes) if states else []
+    old_share = share_of(volume[-1], files) if files else 0
+    yield
+    for pyramid, state in states.items():
+        if state is None:
+            continue
+        try:
+            new_state = state.exchanging(old_share, share_of(volume[-1], files))
+            with without_warnings():
+                built = _levels_in(pyramid, volume)
+            following = patches_for_levels([volume[-1], *built], patches, labels=False)
+            write_all(writes_of(built, following[1:]))
+            new_state.store(pyramid.target)
+        except (OSError, VolioError, KeyError) as error:
+            warn(f"the pyramid that was built for {volume[0].label} is out of date now: {error}")
+
+
+def writes_of(levels: Sequence[Array], patches: Sequence[Sequence[Patch]]) -> list[Write]:
+    """`patches` has a list for each of `levels`."""
+    sources = [level.source for level in levels]
+    pairs = zip(sources, patches, strict=True)
+    return [Write(source, patch.box, patch.values) for source, own in pairs for patch in own]
+
+
+def _state_of(pyramid: FolderSlot, coarsest: Array) -> SourceState | None:
+    try:
+        return recorded_state(pyramid.target, coarsest)
+    except OSError:
+        return None
+
+
+def _files_written(writes: Sequence[Write]) -> list[Path]:
+    leaves = (pair for source, box, _ in writes for pair in source.leaves(box))
+    return [
+        file for leaf, box in leaves if isinstance(leaf, Stored) for file in leaf.files_under(box)
+    ]

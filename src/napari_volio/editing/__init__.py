@@ -1,0 +1,1 @@
+"""Changing labels in their source: check-out, write-back and its journal."""

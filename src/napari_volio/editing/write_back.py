@@ -1,0 +1,346 @@
+"""Checking a region of a label volume out, and storing the edits in its source."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from napari_volio import limits
+from napari_volio.arrays.array import Array
+from napari_volio.arrays.boxes import Box, cut, relative, shape_of, shifted, start_of
+from napari_volio.arrays.levels import (
+    Patch,
+    Step,
+    bounding_box,
+    patch_between,
+    patches_for_levels,
+    takes_commonest,
+)
+from napari_volio.arrays.multiscale import Multiscale, as_multiscale
+from napari_volio.arrays.source import Source, Voxels
+from napari_volio.arrays.stored import verify_all
+from napari_volio.arrays.threads import run_all
+from napari_volio.arrays.tracing import box_within
+from napari_volio.arrays.traits import Origin
+from napari_volio.datasets.level_writes import edit_lock, write_levels
+from napari_volio.datasets.opening import stored_volume
+from napari_volio.editing.interruptions import refuse_if_interrupted
+from napari_volio.editing.journal import Change, Entry, Journal
+from napari_volio.errors import (
+    ConflictError,
+    CorruptDataError,
+    DatasetNotFoundError,
+    LimitError,
+    OptionError,
+    ReadOnlyError,
+    VolioError,
+    writing_to,
+)
+from napari_volio.geometry.roi import RoiLike
+from napari_volio.storage.files import remove, rename
+from napari_volio.storage.locks import locked, wait_until_free
+
+_COMPARED_BYTES = 8 * limits.MIB
+
+
+@dataclass
+class Checkout:
+    """An editable copy of a region. Edit `voxels`, then pass this to `write_back`.
+
+    Attributes
+    ----------
+    array
+        The region in its source, which says where the voxels lie.
+    voxels
+        The copy.
+    original
+        What the source held at the check-out, or after the last write-back.
+    """
+
+    array: Array
+    voxels: Voxels
+    original: Voxels
+    _written_over: list[tuple[Voxels, Voxels]] = field(default_factory=list, repr=False)
+
+    def note_undo(self) -> None:
+        """Count the edits of the last write-back as changes again, since it was undone."""
+        for part_of_original, old_values in self._written_over:
+            part_of_original[...] = old_values
+        self._written_over = []
+
+
+def check_out(source: Array | Multiscale, roi: RoiLike) -> Checkout:
+    """Copy a region of a label volume for editing. The source is not touched.
+
+    Parameters
+    ----------
+    source
+        Opened from a file, at its finest level.
+    roi
+        It is grown to the voxel grid, and clipped.
+
+    Returns
+    -------
+    Checkout
+        If another program is writing back just now, this waits for it.
+
+    Raises
+    ------
+    ReadOnlyError
+        If the volume cannot be written.
+    ConflictError
+        If a write-back to it was interrupted, or if it has been replaced.
+    LimitError
+        If the region is over 1 GiB.
+    """
+    array = as_multiscale(source).crop(roi)[0]
+    if array.dtype.kind not in "iub":
+        raise OptionError(f"{array.label} holds {array.dtype}, not labels")
+    if array.source.nbytes > limits.CHECKOUT_BYTES:
+        raise LimitError(f"{array.roi} of {array.label} is over 1 GiB; edit a smaller region")
+    volume, origin, home = _stored(array)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(edit_lock(home)))
+        except OSError:  # who may only look can still wait
+            wait_until_free(edit_lock(home))
+        refuse_if_interrupted(origin)
+        original = volume[0].source.read(_box_in(volume[0], array)).reshape(array.shape)
+    return Checkout(array, original.copy(), original)
+
+
+def write_back(checkout: Checkout, voxels: ArrayLike | None = None) -> int:
+    """Store the changed voxels of a check-out in every level of its source.
+
+    Parameters
+    ----------
+    checkout
+        It can be edited and written back again afterwards.
+    voxels
+        What to store in place of `checkout.voxels`.
+
+    Returns
+    -------
+    int
+        The number of voxels that changed.
+
+    Raises
+    ------
+    ConflictError
+        If the region has changed since the check-out. Nothing is written then.
+    DestinationError
+        If writing fails. What was written is taken back, where that is possible.
+    """
+    edited = np.asarray(checkout.voxels if voxels is None else voxels)
+    if edited.shape != checkout.original.shape:
+        raise _unfit(checkout)
+    with _editing(checkout.array) as (volume, origin, journal):
+        refuse_if_interrupted(origin)
+        box = _box_in(volume[0], checkout.array)
+        patches = _edits(checkout, edited, volume[0].source, box)
+        if not patches:
+            return 0
+        changes = _changes(volume, patches_for_levels(volume, patches, labels=True))
+        try:
+            journal.begin(volume, changes)
+        except BaseException:
+            with suppress(OSError):
+                remove(journal.pending)
+            raise
+        try:
+            write_levels(volume, _patches(changes, len(volume)))
+            journal.finish()
+        except BaseException:
+            with suppress(OSError, VolioError):  # or else it stays interrupted
+                _take_back(volume, Entry(changes, {}))
+                remove(journal.pending)
+            raise
+    original = checkout.original.reshape(shape_of(box))
+    written = [(original[relative(patch.box, start_of(box))], patch.values) for patch in patches]
+    checkout._written_over = [(part, part.copy()) for part, _ in written]
+    for part, values in written:
+        part[...] = values
+    return _count(changes)
+
+
+def undo_write_back(source: Array | Multiscale) -> int:
+    """Take back an interrupted write-back, or else the last one, in every level.
+
+    Parameters
+    ----------
+    source
+        The volume, opened at its finest level.
+
+    Returns
+    -------
+    int
+        The number of voxels that the write-back had changed.
+
+    Raises
+    ------
+    DatasetNotFoundError
+        If there is no write-back to undo.
+    ConflictError
+        If its voxels have been edited since, or the volume has been replaced.
+    """
+    with _editing(as_multiscale(source)[0]) as (volume, origin, journal):
+        if not (journal.pending.exists() or journal.last.exists()):
+            raise DatasetNotFoundError(f"{origin.label} has no write-back to undo")
+        is_interrupted = journal.pending.exists()
+        entry = journal.read(journal.pending if is_interrupted else journal.last, volume)
+        if entry is None or not (is_interrupted or _still_stands(volume, entry, level=0)):
+            raise ConflictError(
+                f"{origin.label} was replaced, or edited there again; nothing was undone"
+            )
+        if not is_interrupted:
+            rename(journal.last, journal.pending)
+        try:
+            _take_back(volume, entry)
+        except BaseException:
+            with suppress(OSError, VolioError):
+                if not is_interrupted and _still_stands(volume, entry):
+                    journal.finish()
+            raise
+        remove(journal.pending)
+    return _count(entry.changes)
+
+
+def _stored(array: Array) -> tuple[Multiscale, Origin, Path]:
+    """The whole volume, writable and with all its stored levels, and where it is."""
+    origin = array.origin
+    if origin is None:
+        raise ReadOnlyError("only a volume that was opened from a file can be written back")
+    volume = stored_volume(origin)
+    if origin.level:
+        raise ReadOnlyError(f"{array.label}: edit the finest level; the others follow from it")
+    for level in volume:
+        if reason := level.source.why_read_only:
+            raise ReadOnlyError(reason)
+    if origin.home is None:
+        raise ReadOnlyError(f"{array.label} is not stored on this computer's disks")
+    return volume, origin, origin.home
+
+
+@contextmanager
+def _editing(array: Array) -> Iterator[tuple[Multiscale, Origin, Journal]]:
+    volume, origin, home = _stored(array)
+    with writing_to(origin.label), locked(edit_lock(home)):
+        yield volume, origin, Journal(origin, home)
+
+
+def _box_in(stored: Array, array: Array) -> Box:
+    """Not by its Roi, since the user may have moved it."""
+    verify_all(array.source)
+    box = box_within(array.source, stored.source)
+    if box is None:
+        raise ConflictError(f"{array.label} is stored with another shape or order of axes")
+    return box
+
+
+def _unfit(checkout: Checkout) -> OptionError:
+    original = checkout.original
+    return OptionError(f"{checkout.array.label} takes {original.dtype} ids of {original.shape}")
+
+
+def _edits(checkout: Checkout, edited: Voxels, source: Source, box: Box) -> list[Patch]:
+    """One patch for each chunk with an edit. The region is compared a few chunks at a time."""
+    original, edited = checkout.original.reshape(shape_of(box)), edited.reshape(shape_of(box))
+    block = list(source.chunks)
+    for axis in reversed(range(len(block))):
+        room = max(1, _COMPARED_BYTES // (math.prod(block) * source.dtype.itemsize))
+        block[axis] *= min(room, -(-source.shape[axis] // block[axis]))
+    patches = []
+    for _, _, in_region in cut(shifted(box, source.chunk_phase), tuple(block)):
+        in_source = shifted(in_region, start_of(box))
+        old, new = source.read(in_source), edited[in_region].astype(source.dtype)
+        if not np.array_equal(new, edited[in_region]):
+            raise _unfit(checkout)
+        if not np.array_equal(old, original[in_region]):
+            raise ConflictError(
+                f"{checkout.array.label} changed in this region since it was checked out, so "
+                "nothing was written; save your edits elsewhere, and check the region out again"
+            )
+        if not np.array_equal(old, new):
+            for _, _, part in cut(shifted(in_source, source.chunk_phase), source.chunks):
+                part_box = shifted(part, start_of(in_source))
+                if patch := patch_between(part_box, old[part], new[part].copy()):
+                    patches.append(patch)
+    return patches
+
+
+def _changes(volume: Multiscale, patches: Sequence[Sequence[Patch]]) -> list[Change]:
+    """The chunks that `patches` change, each of which lies within one. Level 0 comes first."""
+    changes: list[Change] = []
+
+    def add(level: int, source: Source, patch: Patch) -> None:
+        columns = zip(patch.box, source.chunks, source.chunk_phase, source.shape, strict=True)
+        spans = []
+        for span, step, phase, size in columns:
+            start = span.start - (span.start + phase) % step
+            spans.append(slice(max(0, start), min(size, start + step)))
+        chunk = tuple(spans)
+        before = source.read(chunk)
+        after = before.copy()
+        after[relative(patch.box, start_of(chunk))] = patch.values
+        if not np.array_equal(before, after):
+            changes.append(Change(level, chunk, before, after))
+
+    for level, own in enumerate(patches):
+        run_all([partial(add, level, volume[level].source, patch) for patch in own])
+    return changes
+
+
+def _patches(changes: Sequence[Change], depth: int) -> list[list[Patch]]:
+    patches: list[list[Patch]] = [[] for _ in range(depth)]
+    for level, box, before, after in changes:
+        patches[level] += filter(None, [patch_between(box, before, after)])
+    return patches
+
+
+def _count(changes: Sequence[Change]) -> int:
+    return sum(int((item.before != item.after).sum()) for item in changes if item.level == 0)
+
+
+def _still_stands(volume: Multiscale, entry: Entry, level: int | None = None) -> bool:
+    """Whether each voxel that `entry` changed, in `level` or in all, holds what it wrote."""
+    for change in entry.changes:
+        if level in (None, change.level):
+            differs = volume[change.level].source.read(change.box) != change.after
+            if differs[change.before != change.after].any():
+                return False
+    return True
+
+
+def _take_back(volume: Multiscale, entry: Entry) -> None:
+    """Restore the voxels that still hold what was written, so that others' later edits stay."""
+    journalled: list[list[Patch]] = [[] for _ in volume]
+    is_undisturbed = True
+    for level, box, before, after in entry.changes:
+        source = volume[level].source
+        try:
+            current = source.read(box)
+        except CorruptDataError:  # torn by the interruption
+            source.write(box, after)
+            current = after
+        is_undisturbed &= bool(((current == before) | (current == after)).all())
+        edited = before != after
+        if tight := bounding_box(edited):
+            restored = np.where(current == after, before, current)
+            journalled[level].append(
+                Patch(shifted(tight, start_of(box)), restored[tight], edited[tight])
+            )
+    # A level's old voxels are right again only if nothing near has been edited since, and if the
+    # level was there at the time. Otherwise it follows from the level above, as in a write-back.
+    depth = entry.identity.get("depth", len(volume)) if is_undisturbed else 1
+    patches: list[Sequence[Patch]] = [*journalled[:depth]]
+    for finer, coarser in zip(volume.levels[depth - 1 :], volume.levels[depth:], strict=False):
+        patches.append(Step(finer, coarser, takes_commonest(coarser, True)).follow(patches[-1]))
+    if changes := _changes(volume, patches):
+        write_levels(volume, _patches(changes, len(volume)))

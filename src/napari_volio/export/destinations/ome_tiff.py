@@ -1,0 +1,193 @@
+"""Exporting to a tiled OME-TIFF.
+
+A TIFF is written plane by plane, which would decode a source's deep chunks over and over. So the
+pyramid is first made in a scratch Zarr whose chunks are the TIFF's tiles.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import tifffile
+
+from napari_volio import limits
+from napari_volio.arrays.array import Array
+from napari_volio.arrays.boxes import Shape, cell_boxes
+from napari_volio.arrays.multiscale import Multiscale
+from napari_volio.arrays.source import Source, Voxels
+from napari_volio.arrays.stored import notice_replacement
+from napari_volio.arrays.threads import CORES
+from napari_volio.arrays.views import with_axes
+from napari_volio.conventions import ome_tiff, record
+from napari_volio.datasets.chunking import for_all_axes
+from napari_volio.datasets.folder_slot import FolderSlot
+from napari_volio.datasets.names import checked_name, require_file_names
+from napari_volio.datasets.opening import open_multiscale
+from napari_volio.errors import DestinationError, OptionError
+from napari_volio.export.destinations.base import Destination, ExportOptions
+from napari_volio.export.destinations.ome_zarr import ZarrDestination
+from napari_volio.export.progress import Progress
+from napari_volio.formats import tiff, zarr2
+from napari_volio.formats.codecs import GZIP, parse_compressor
+from napari_volio.formats.table import format_of
+from napari_volio.geometry.axes import PHYSICAL, stored_axes
+from napari_volio.storage.files import rename, sync_files
+from napari_volio.storage.locations import holds_any
+from napari_volio.storage.locks import lock_beside, locked
+from napari_volio.storage.staging import clear_leftovers
+
+_DTYPES = ("uint8", "uint16", "uint32", "int8", "int16", "int32", "float32", "float64")
+_COMPRESSIONS = {"gzip": "zlib", "zlib": "zlib", "zstd": "zstd"}
+_TILE = (512, 512)
+_DRAFT = "new.ome.tif"
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+class TiffDestination(Destination):
+    halved_axes = (-2, -1)
+    copies = 2
+
+    def __init__(self, path: Path, name: str, options: ExportOptions):
+        require_file_names(path.name, path)
+        self.target = Path(os.path.realpath(path))
+        self.label, self.name, self.options = str(path), checked_name(name, path), options
+
+    def exists(self) -> bool:
+        return self.target.exists()
+
+    def refuse_to_touch(self, sources: Sequence[Path]) -> None:
+        if holds_any(self.target, sources):
+            raise DestinationError(f"{self.label} is the source; choose another name")
+
+    def check(self, array: Array) -> None:
+        if self.options.client is not None or self.options.shards is not None:
+            raise OptionError(f"{self.label}: a TIFF has no shards, and no cluster writes it")
+        _tiff_axes(array, self.target)
+        self._page_options(array)
+        for name in (self.name, *(channel.name or "" for channel in array.traits.channels)):
+            if _NOT_IN_XML.search(name):
+                raise DestinationError(
+                    f"{self.label}: OME-XML cannot hold a control character; rename {name!r}"
+                )
+        clear_leftovers(self.target, self.target)
+
+    def check_name(self) -> None:
+        if not self.exists():
+            return
+        format_ = format_of(self.target)
+        is_tiff = format_ is not None and format_.name == tiff.FORMAT
+        if not is_tiff or len(tiff.open_file(self.target).names()) > 1:
+            raise DestinationError(
+                f"{self.label} is not a TIFF of one image, so it is not replaced"
+            )
+        self.refuse_unless_overwriting()
+
+    def _page_options(self, array: Array) -> dict[str, Any]:
+        codec = parse_compressor(self.options.compressor, GZIP)
+        if codec and codec["id"] not in _COMPRESSIONS:
+            raise OptionError(
+                f"{self.label}: a TIFF is compressed with gzip, zstd or none, not {codec['id']}"
+            )
+        tile = for_all_axes(self.options.chunks or _TILE, (1, *_TILE), "chunks")[-2:]
+        if any(side % 16 for side in tile):
+            raise OptionError(f"{self.label}: a TIFF's tiles are multiples of 16, not {tile}")
+        largest = [-(-size // 16) * 16 for size in array.shape[-2:]]
+        return {
+            "tile": tuple(map(min, tile, largest)),
+            "compression": codec and _COMPRESSIONS[codec["id"]],
+        }
+
+    def write(
+        self, array: Array, steps: Sequence[Shape], workspace: Path, progress: Progress
+    ) -> None:
+        axes, options = _tiff_axes(array, self.target), self._page_options(array)
+        planes = math.prod(array.shape[:-2]) // (array.shape[0] if array.traits.rgb else 1)
+        progress.expect(planes * len(steps))
+        chunks = (*[1] * (len(array.shape) - 2), *options["tile"])
+        scratch = ZarrDestination(
+            FolderSlot(workspace, "scratch", zarr2),
+            ExportOptions(chunks=chunks, compressor="blosc-lz4"),
+        )
+        scratch.write(array, steps, workspace, progress)
+        own = ("s^" if array.traits.rgb else "c^",)[: array.n_channel_dims] + array.placement.axes
+        levels = [with_axes(level.source, own, axes) for level in scratch.open_draft(workspace)]
+        _write(workspace / _DRAFT, levels, _metadata(array, axes, self.name), options, progress)
+
+    def open_draft(self, workspace: Path) -> Multiscale:
+        return open_multiscale(workspace / _DRAFT)
+
+    def commit(self, workspace: Path, check: Callable[[], None]) -> None:
+        self.target.parent.mkdir(parents=True, exist_ok=True)
+        with locked(lock_beside(self.target)):
+            check()
+            if self.exists():
+                sync_files(workspace / _DRAFT)
+            rename(workspace / _DRAFT, self.target)
+        notice_replacement(self.target)
+
+    def open(self) -> Multiscale:
+        return open_multiscale(self.target)
+
+
+def _tiff_axes(array: Array, path: Path) -> tuple[str, ...]:
+    placed = array.placement.axes
+    if array.dtype.name not in _DTYPES:
+        raise OptionError(f"{path}: OME-TIFF has no {array.dtype} type; use Zarr, N5 or HDF5")
+    if array.n_channel_dims > 1 or placed[-2:] != ("y", "x") or not set(placed) <= set(PHYSICAL):
+        axes = ", ".join(array.axis_names)
+        raise OptionError(f"{path}: OME-TIFF cannot hold the axes {axes}; use Zarr, N5 or HDF5")
+    if array.traits.rgb:
+        return (*placed, "s^")
+    return stored_axes("c"[: array.n_channel_dims], placed)
+
+
+def _metadata(array: Array, axes: tuple[str, ...], name: str) -> dict[str, Any]:
+    channels = () if array.traits.rgb else array.traits.channels
+    return {
+        "axes": "".join(axis[0] for axis in axes).upper(),
+        "Name": name,
+        "UUID": str(uuid.uuid4()),  # tifffile's own would hold this computer's network address
+        "Description": json.dumps({record.KEY: record.write(axes, array.placement, array.traits)}),
+        **ome_tiff.write(array.placement, channels),
+    }
+
+
+def _write(
+    path: Path,
+    levels: Sequence[Source],
+    metadata: dict[str, Any],
+    options: dict[str, Any],
+    progress: Progress,
+) -> None:
+    rgb = metadata["axes"].endswith("S")
+    big = sum(level.nbytes for level in levels) > 3 * limits.GIB
+    with tifffile.TiffWriter(path, bigtiff=big, ome=True) as writer:
+        for index, level in enumerate(levels):
+            first = {"subifds": len(levels) - 1, "metadata": metadata}
+            writer.write(
+                _tiles(level, options["tile"], rgb, progress),
+                shape=level.shape,
+                dtype=level.dtype,
+                photometric="rgb" if rgb else "minisblack",
+                maxworkers=CORES,
+                buffersize=32 * limits.MIB,
+                **options,
+                **({"subfiletype": 1, "metadata": None} if index else first),
+            )
+
+
+def _tiles(level: Source, tile: tuple[int, ...], rgb: bool, progress: Progress) -> Iterator[Voxels]:
+    page = (*tile, level.shape[-1]) if rgb else tile
+    for box in cell_boxes(level.shape, (*[1] * (level.ndim - len(page)), *page)):
+        if not any(span.start for span in box[-len(page) :]):
+            progress.advance()
+        progress.check()
+        block = level.read(box)
+        yield block.reshape(block.shape[-len(page) :])

@@ -1,0 +1,1 @@
+"""Bytes, and keeping them safe: locations, ranges, atomic files, locks and transactions."""

@@ -1,0 +1,117 @@
+"""What Zarr and N5 need from a place that maps keys to bytes."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from napari_volio import limits
+from napari_volio.errors import LimitError, MetadataError, RemoteError, parsing
+from napari_volio.storage.files import EVERYTHING, read_range
+from napari_volio.storage.locations import without_credentials
+from napari_volio.storage.watching import Watch
+
+T = TypeVar("T")
+
+# Gives a span of one object, or None if there is no such object.
+ReadSpan = Callable[[slice], bytes | None]
+
+
+class DeniedError(RemoteError):
+    """A server refused a key. Some do so for every key that they do not have."""
+
+
+class Document(NamedTuple):
+    """A metadata file."""
+
+    content: dict[str, Any]
+    watch: Watch  # says when to read it again
+    written: object  # changes when it is written anew, even with the same content
+
+
+def join(*keys: str) -> str:
+    return "/".join(filter(None, keys))
+
+
+def parse_json(data: bytes, label: str, limit: int = limits.METADATA_BYTES) -> dict[str, Any]:
+    if len(data) > limit:
+        raise LimitError(f"{label} is over the limit of {limit // limits.MIB} MiB for metadata")
+    with parsing(label, "JSON"):
+        document = json.loads(data)
+    if not isinstance(document, dict):
+        raise MetadataError(f"{label} holds no JSON object")
+    return document
+
+
+def read_json(path: Path, limit: int = limits.METADATA_BYTES) -> dict[str, Any]:
+    return parse_json(read_range(path, slice(0, limit + 1)), str(path), limit)
+
+
+class Store(ABC):
+    """Keys and their bytes. A store holds nothing open, so it pickles and forks."""
+
+    is_remote = False
+    kind = ""
+
+    def __init__(self, location: str):
+        self.location = location
+
+    def label(self, key: str = "") -> str:
+        return join(without_credentials(self.location).rstrip("/"), key)
+
+    @abstractmethod
+    def get(self, key: str, span: slice = EVERYTHING) -> bytes | None:
+        """None only if the key does not exist. A negative `span.start` counts from the end."""
+
+    @abstractmethod
+    def folders(self, prefix: str) -> list[str]:
+        """The folders directly under `prefix`; none if the store cannot list."""
+
+    def read_parts(self, key: str, read: Callable[[ReadSpan, ReadSpan], T]) -> T:
+        """Call `read` with ways to get spans of one and the same version of `key`.
+
+        The first way is for the object's index, which a store may remember. The second is for
+        the rest. `read` may be called again, if the object is replaced meanwhile.
+        """
+        return read(partial(self.get, key), partial(self.get, key))
+
+    def get_at_most(self, key: str, limit: int) -> bytes | None:
+        """All of `key`, though the store may stop once it has more than `limit` bytes."""
+        return self.get(key, slice(0, limit + 1))
+
+    def document(self, key: str) -> Document | None:
+        """The JSON object at `key`; None if there is no such key."""
+        data = self.get_at_most(key, limits.METADATA_BYTES)
+        return None if data is None else Document(parse_json(data, self.label(key)), Watch(), None)
+
+    def watch_for(self, key: str) -> Watch:
+        """A watch that notices if `key`, which is absent, appears. Not every store has one."""
+        return Watch()
+
+    def path(self, key: str) -> Path | None:
+        """Where `key` is, if it is a file or folder of its own."""
+        return None
+
+    def locations(self, key: str) -> tuple[Path, ...]:
+        """The local files or folders that hold `key`."""
+        return () if self.is_remote else (self.path(key) or Path(self.location).resolve(),)
+
+
+class FolderIndex:
+    """The folders that a flat list of keys implies."""
+
+    def __init__(self, keys: list[str]):
+        self._folders: dict[str, set[str]] = {}
+        for key in keys:
+            folder = key.rpartition("/")[0]
+            while folder:
+                folder, _, name = folder.rpartition("/")
+                siblings = self._folders.setdefault(folder, set())
+                if name in siblings:
+                    break
+                siblings.add(name)
+
+    def under(self, prefix: str) -> list[str]:
+        return list(self._folders.get(prefix, ()))

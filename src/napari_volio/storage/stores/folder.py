@@ -1,0 +1,116 @@
+"""A container that is a folder on disk."""
+
+import io
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from napari_volio.errors import CorruptDataError
+from napari_volio.storage.files import EVERYTHING, open_file, read_span
+from napari_volio.storage.stores.base import Document, ReadSpan, Store
+from napari_volio.storage.watching import Watch, stamp
+
+T = TypeVar("T")
+
+METADATA_FILES = ("zarr.json", ".zarray", ".zgroup", ".zattrs", "attributes.json")
+CHUNK_NAME = re.compile(r"(c\.)?\d+(\.\d+)*")
+_SAMPLED_ENTRIES = 4096
+
+
+def has_metadata(folder: Path) -> bool:
+    return any(os.path.isfile(folder / name) for name in METADATA_FILES)
+
+
+def some_entries(folder: Path | str, count: int) -> list[os.DirEntry[str]]:
+    """A bounded listing, since a folder may hold millions of chunks."""
+    try:
+        with os.scandir(folder) as entries:
+            return list(itertools.islice(entries, count))
+    except OSError:
+        return []
+
+
+def holds_chunks(folder: Path) -> bool:
+    """Whether the first trail of numbered entries ends in a chunk, not in metadata."""
+    for _ in range(8):
+        numbered = [e for e in some_entries(folder, 8) if CHUNK_NAME.fullmatch(e.name)]
+        if not numbered or has_metadata(folder):
+            return False
+        if numbered[0].is_file():
+            return True
+        folder = Path(numbered[0].path)
+    return False
+
+
+def some_chunks(folder: Path) -> Iterator[tuple[tuple[int, ...], int]]:
+    """The numbers in the keys of some chunk files, with their sizes."""
+
+    def walk(path: str, numbers: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], int] | None]:
+        for entry in some_entries(path, _SAMPLED_ENTRIES):
+            yield None
+            if CHUNK_NAME.fullmatch(entry.name) or entry.name == "c":
+                index = (*numbers, *map(int, re.findall(r"\d+", entry.name)))
+                if entry.is_dir(follow_symlinks=False):
+                    yield from walk(entry.path, index)
+                elif entry.is_file():
+                    yield index, entry.stat().st_size
+
+    return filter(None, itertools.islice(walk(str(folder), ()), 4 * _SAMPLED_ENTRIES))
+
+
+class FolderStore(Store):
+    kind = "a folder"
+
+    def _open(self, key: str) -> io.FileIO | None:
+        path = f"{self.location}/{key}"
+        try:
+            return open_file(path)
+        except (FileNotFoundError, NotADirectoryError):
+            self._refuse_broken_link(key)
+            return None
+
+    def _refuse_broken_link(self, key: str) -> None:
+        """A link to a disk that is gone must not pass for unwritten chunks."""
+        while key:
+            path = f"{self.location}/{key}"
+            if os.path.lexists(path):
+                if os.path.islink(path) and not os.path.exists(path):
+                    raise CorruptDataError(f"{path} is a link to a missing file")
+                return
+            key = key.rpartition("/")[0]
+
+    def get(self, key: str, span: slice = EVERYTHING) -> bytes | None:
+        file = self._open(key)
+        if file is None:
+            return None
+        with file:
+            return file.readall() if span == EVERYTHING else read_span(file, span)
+
+    def read_parts(self, key: str, read: Callable[[ReadSpan, ReadSpan], T]) -> T:
+        file = self._open(key)
+        if file is None:
+            return read(lambda _: None, lambda _: None)
+        with file:
+            return read(partial(read_span, file), partial(read_span, file))
+
+    def document(self, key: str) -> Document | None:
+        path = f"{self.location}/{key}"
+        watch, written = Watch.of_file(path), stamp(path)
+        found = super().document(key)
+        return found and Document(found.content, watch, written)
+
+    def watch_for(self, key: str) -> Watch:
+        watch, path = Watch(), f"{self.location}/{key}"
+        watch.add(path, partial(stamp, path), None)
+        return watch
+
+    def folders(self, prefix: str) -> list[str]:
+        with os.scandir(Path(self.location, prefix)) as entries:
+            return [entry.name for entry in entries if os.path.isdir(entry)]
+
+    def path(self, key: str) -> Path:
+        return Path(os.path.realpath(Path(self.location, key)))
