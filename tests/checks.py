@@ -20,6 +20,12 @@ def assert_lies_over(result, source):
     assert (result.units, result.placement.axes) == (source.units, source.placement.axes)
 
 
+def leftovers(folder):
+    """Our hidden files and logs, less the journals and records that are meant to stay."""
+    found = [path for path in folder.rglob("*volio*") if "volio-pyramid" not in path.name]
+    return [path for path in found if not path.name.endswith(("volio-journal", "volio-source"))]
+
+
 def outer_edges(layer):
     shape = np.array(finest(layer).shape[: layer.ndim])
     return np.array([layer.data_to_world(at) for at in (0 * shape - 0.5, shape - 0.5)])

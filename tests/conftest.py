@@ -53,6 +53,14 @@ def drop(model):
 
 
 @pytest.fixture
+def server(tmp_path):
+    from serving import web_server  # slow to import
+
+    with web_server(tmp_path) as started:
+        yield started
+
+
+@pytest.fixture
 def reads(monkeypatch):
     """(dataset label, chunk index) for each chunk that is decoded or computed."""
     seen, fetch = [], Chunked._fetch

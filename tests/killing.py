@@ -7,7 +7,6 @@ KILLED = 137
 PRELUDE = f"""
 import importlib, os, signal, sys
 import napari_volio as volio
-from napari_volio.storage import staging
 
 def die():
     if os.name == "nt":

@@ -1,14 +1,14 @@
 """Against servers that the tests start on the loopback address."""
 
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-
-import boto3
 import numpy as np
 import pytest
 import writers as w
-from moto.server import ThreadedMotoServer
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from serving import bucket_server
 
 import napari_volio as volio
 from napari_volio import open_ds
@@ -16,33 +16,6 @@ from napari_volio.storage import retrying
 from napari_volio.storage.stores import http
 
 DATA = w.noise((6, 12, 12))
-
-
-class Handler(SimpleHTTPRequestHandler):
-    def do_GET(self):
-        self.server.requests.append(self.path)
-        fault = self.server.faults.get(self.path)
-        status = fault.pop(0) if isinstance(fault, list) and fault else fault
-        if status == "silence":
-            self.server.closing.wait(5)
-        elif status:
-            self.send_error(status)
-        else:
-            super().do_GET()
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def server(tmp_path):
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as httpd:
-        httpd.requests, httpd.faults, httpd.closing = [], {}, threading.Event()
-        httpd.url = f"http://127.0.0.1:{httpd.server_port}"
-        threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
-        yield httpd
-        httpd.closing.set()
-        httpd.shutdown()
 
 
 def test_without_a_listing_the_metadata_is_followed(tmp_path, server, drop):
@@ -97,27 +70,54 @@ def test_credentials_stay_out_of_exports_layers_and_errors(tmp_path, server, dro
 
 
 def test_a_public_bucket(tmp_path, monkeypatch):
-    moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    moto.start()
-    try:
-        endpoint = f"http://127.0.0.1:{moto.get_host_and_port()[1]}"
-        dummy = {
-            "aws_access_key_id": "test",
-            "aws_secret_access_key": "test",
-            "region_name": "us-east-1",
-        }
-        client = boto3.client("s3", endpoint_url=endpoint, **dummy)
-        client.create_bucket(Bucket="lab", ACL="public-read")
-        w.write_n5(tmp_path / "a.n5", "em/raw", DATA)
-        w.write_zarr(tmp_path / "b.zarr", "raw", DATA, version=3, shards=(6, 12, 12))
-        for file in filter(lambda path: path.is_file(), tmp_path.rglob("*")):
-            key = file.relative_to(tmp_path).as_posix()
-            client.put_object(Bucket="lab", Key=key, Body=file.read_bytes(), ACL="public-read")
+    w.write_n5(tmp_path / "a.n5", "em/raw", DATA)
+    w.write_zarr(tmp_path / "b.zarr", "raw", DATA, version=3, shards=(6, 12, 12))
+    with bucket_server(tmp_path) as endpoint:
         monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
         assert volio.list_datasets("s3://lab/a.n5") == ["em/raw"]
         for url in ("s3://lab/a.n5", "s3://lab/b.zarr/raw"):
             np.testing.assert_array_equal(open_ds(url).to_ndarray(), DATA)
         with pytest.raises(volio.PathNotFoundError):
             open_ds("s3://lab/missing.zarr")
-    finally:
-        moto.stop()
+
+
+def test_a_private_bucket_needs_its_keys(tmp_path, monkeypatch):
+    w.write_n5(tmp_path / "a.n5", "my raw", DATA)
+    with bucket_server(tmp_path, "private") as endpoint:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+        with pytest.raises(volio.RemoteError):
+            open_ds("s3://lab/a.n5/my raw")
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test")
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test")
+        np.testing.assert_array_equal(open_ds("s3://lab/a.n5").to_ndarray(), DATA)
+
+
+def test_our_signature_is_the_one_that_botocore_makes(tmp_path, server, monkeypatch):
+    w.write_zarr(tmp_path / "lab/a b.zarr", "raw", DATA)
+    settings = {"ENDPOINT_URL": server.url, "ACCESS_KEY_ID": "id", "SECRET_ACCESS_KEY": "secret"}
+    for name, value in (settings | {"SESSION_TOKEN": "token", "REGION": "eu-west-1"}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    open_ds("s3://lab/a b.zarr/raw")
+    signer = S3SigV4Auth(Credentials("id", "secret", "token"), "s3", "eu-west-1")
+    for path, sent in zip(server.requests, server.headers, strict=True):
+        headers = {key: value for key, value in sent.items() if key.lower().startswith("x-amz")}
+        request = AWSRequest("GET", server.url + path, headers)
+        request.context["timestamp"] = sent["x-amz-date"]
+        text = signer.string_to_sign(request, signer.canonical_request(request))
+        assert sent["Authorization"].endswith(signer.signature(text, request))
+
+
+def test_a_google_bucket_with_a_service_account(tmp_path, server, monkeypatch):
+    w.write_zarr(tmp_path / "lab/a.zarr", "raw", DATA)
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
+    np.testing.assert_array_equal(open_ds("gs://lab/a.zarr/raw").to_ndarray(), DATA)
+    assert "Authorization" not in server.headers[-1]
+    key = rsa.generate_private_key(65537, 2048).private_bytes(
+        Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()
+    )
+    account = {"client_email": "a@example.org", "private_key": key.decode()}
+    w.write_json(tmp_path / "account.json", account | {"token_uri": f"{server.url}/token"})
+    w.write_json(tmp_path / "token", {"access_token": "dummy", "expires_in": 3600})
+    monkeypatch.setenv("GOOGLE_SERVICE_ACCOUNT", str(tmp_path / "account.json"))
+    open_ds("gs://lab/a.zarr/raw")
+    assert server.headers[-1]["Authorization"] == "Bearer dummy"

@@ -5,11 +5,15 @@ import napari
 import numpy as np
 import pytest
 import writers as w
+import zarr
+from napari.utils.notifications import notification_manager
 from qtpy.QtCore import Qt, QTimer
+from qtpy.QtWidgets import QLabel
 
 import napari_volio as volio
 from napari_volio import Roi, cache, open_ds, open_multiscale
 from napari_volio.gui import region_picker
+from napari_volio.gui.jobs import report_failure
 from napari_volio.gui.launch import open_viewer
 from napari_volio.gui.preferences import recent_paths
 from napari_volio.gui.volumes import volume_of
@@ -164,3 +168,29 @@ def test_view_opens_a_path_inside_a_file_with_the_widgets(user, tmp_path):
     user.qtbot.waitUntil(lambda: not widgets["Browse volumes"].tree.busy)
     assert [layer.name for layer in viewer.layers] == ["v/raw"]
     assert widgets["Export ROI"].layers.value == [viewer.layers[0]]
+
+
+def test_adding_a_volume_again_shows_what_is_on_disk(user, tmp_path):
+    path = w.write_zarr(tmp_path / "a.zarr", "", DATA[:, :, :100])
+    browser, _ = browse(user, path)
+    user.press(browser.add_button)
+    np.asarray(user.viewer.layers[0].data)
+    zarr.open_array(path, mode="r+")[...] = 7
+    user.viewer.layers.clear()
+    user.press(browser.add_button)
+    assert (np.asarray(user.viewer.layers[0].data) == 7).all()
+
+
+@pytest.mark.filterwarnings("always::napari_volio.VolioWarning")
+def test_a_name_stays_text_in_a_notification(user, tmp_path):
+    path = w.write_h5(tmp_path / "a.h5", "good", DATA)
+    with h5py.File(path, "r+") as file:
+        file["<h1>x"] = h5py.SoftLink("/nowhere")
+    with notification_manager:
+        user.drop(path)
+    report_failure(volio.MetadataError("<h1>x &lt; y"))
+    assert len(user.notifications) == 2
+    for message in user.notifications:
+        label = QLabel(message)
+        plain = QLabel(message, textFormat=Qt.TextFormat.PlainText)
+        assert "h1>x" in message and label.sizeHint() == plain.sizeHint()

@@ -1,4 +1,4 @@
-"""Nothing is lost."""
+"""An export replaces only what it may, and wholly or not at all."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import writers as w
 import zarr
-from checks import assert_lies_over
+from checks import assert_lies_over, leftovers
 from killing import run_killed, run_script
 
 import napari_volio as volio
@@ -30,10 +30,6 @@ needs_links = pytest.mark.skipif(os.name == "nt", reason="links need privileges"
 @pytest.fixture
 def source(tmp_path):
     return open_ds(w.write_zarr(tmp_path / "in.zarr", "volumes/raw", DATA))
-
-
-def leftovers(folder):
-    return [path for path in folder.rglob(".*") if "volio" in path.name]
 
 
 @needs_links
@@ -146,7 +142,7 @@ def test_killed_at_each_stage(tmp_path, source, name, point, arrived):
 def test_killed_between_two_renames_where_folders_cannot_be_exchanged(tmp_path, source):
     path = tmp_path / "out.zarr"
     export_roi(source, FIRST, path, "g/crop")
-    code = "staging.exchange = lambda a, b: False\n" + OVERWRITE
+    code = f"importlib.import_module({STAGING!r}).exchange = lambda a, b: False" + OVERWRITE
     run_killed((STAGING, "rename", 2), code, tmp_path / "in.zarr", path)
     assert not (path / "g/crop").exists()
     with pytest.raises(volio.DatasetExistsError):
