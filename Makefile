@@ -2,13 +2,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 HAS_DISPLAY := $(DISPLAY)$(WAYLAND_DISPLAY)
 
-.PHONY: demo test lint bench docs dist
+.PHONY: demo test soak lint bench docs dist
 
 demo: $(VENV)/.app
 	$(if $(HAS_DISPLAY),scripts/with-display) $(BIN)/volio demo
 
 test: $(VENV)/.test
 	scripts/with-display $(BIN)/pytest $(ARGS)
+
+soak: $(VENV)/.test
+	$(BIN)/python tests/soak.py $(ARGS)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

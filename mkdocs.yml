@@ -7,6 +7,7 @@ nav:
       - Large volumes: large-volumes.md
       - Exporting: exporting.md
       - Write-back: write-back.md
+      - Safe writing: safety.md
       - Command line: command-line.md
       - Python API: api.md
       - Coming from daisy: daisy.md

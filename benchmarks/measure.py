@@ -3,7 +3,9 @@
 Each job first runs on a tiny volume of the same format, so that no import is timed.
 """
 
+import itertools
 import json
+import multiprocessing
 import shutil
 import statistics
 import sys
@@ -18,6 +20,7 @@ import h5py
 import numcodecs
 import numpy as np
 import psutil
+import tensorstore
 import tifffile
 import zarr
 
@@ -25,6 +28,8 @@ import napari_volio as volio
 from napari_volio.formats.codecs import BLOSC_ZSTD
 
 COLD_PLANE = 100
+ROI_COUNT = 1000
+GZIP = {"compression": "gzip", "compression_opts": 5}
 
 
 def timed(action):
@@ -175,8 +180,89 @@ def export(folder, name, who):
     return figures
 
 
+def many_rois(folder, name, who):
+    """The bytes that are handed to the system, drafts and logs included."""
+    out, source = folder / "out.h5", volio.open_ds(folder / "full" / name)
+    out.unlink(missing_ok=True)
+    corners = itertools.product(range(0, 128, 16), range(0, 2048, 64), range(0, 2048, 64))
+    rois = [volio.Roi(corner, (16, 64, 64)) + source.offset for corner in corners][:ROI_COUNT]
+    before, start = written_bytes(), time.perf_counter()
+    for index, roi in enumerate(rois):
+        if who == "h5py":
+            with h5py.File(out, "a") as file:
+                file.create_dataset(f"roi_{index}", data=source.to_ndarray(roi), **GZIP)
+        else:
+            volio.export_roi(source, roi, out, f"roi_{index}")
+    figures = {"time": time.perf_counter() - start, "written": written_bytes() - before}
+    out.unlink()
+    return {**figures, "size": sum(roi.size for roi in rois)}
+
+
+def written_bytes():
+    counters = psutil.Process().io_counters()
+    return getattr(counters, "write_chars", counters.write_bytes)
+
+
+def write_blocks(source, out, boxes, who, turn, ready):
+    blocks = [(box, volio.open_ds(source).data[box]) for box in boxes]
+    array = None if who == "h5py" else volio.open_ds(out, "a", "r+")
+    ready.wait()
+    for box, block in blocks:
+        if who == "h5py":
+            with turn, h5py.File(out, "r+") as file:  # it refuses a second writer
+                file["a"][box] = block
+        else:
+            array[array.roi_of(box)] = block
+    ready.wait()
+
+
+def hdf5_blocks(folder, name, who):
+    """Two processes fill one dataset, in blocks of 16 MB that they hold in memory."""
+    source, out = folder / "full" / name, folder / "out.h5"
+    out.unlink(missing_ok=True)
+    with h5py.File(out, "w") as file:
+        file.create_dataset("a", (64, 2048, 2048), "u1", chunks=(64, 64, 64), **GZIP)
+    sides = [slice(start, start + 512) for start in range(0, 2048, 512)]
+    boxes = list(itertools.product([slice(0, 64)], sides, sides))
+    turn, ready = multiprocessing.Lock(), multiprocessing.Barrier(3)
+    jobs = [(source, out, boxes[worker::2], who, turn, ready) for worker in range(2)]
+    workers = [multiprocessing.Process(target=write_blocks, args=job) for job in jobs]
+    for worker in workers:
+        worker.start()
+    ready.wait(timeout=600)
+    figures = {"time": timed(lambda: ready.wait(timeout=600))}
+    for worker in workers:
+        worker.join()
+    with h5py.File(out, "r") as file:
+        assert np.array_equal(file["a"][40], volio.open_ds(source).data[40])
+    out.unlink()
+    return figures
+
+
+def shards(folder, name, who):
+    """Half of the volume, from memory into zstd shards of 16 MB."""
+    out, voxels = folder / "out.zarr", volio.open_ds(folder / "full" / name).data[:64]
+    shutil.rmtree(out, ignore_errors=True)
+    options = {"chunks": 64, "shards": (64, 512, 512), "compressor": "zstd"}
+    roi = volio.Roi((0, 0, 0), voxels.shape)
+    array = volio.prepare_ds(out, "a", roi, (1, 1, 1), "u1", **options)
+    if who == "tensorstore":
+        spec = {
+            "driver": "zarr3",
+            "kvstore": f"file://{out}/a/",
+            "context": {"file_io_sync": False},  # we do not wait for the disk here either
+        }
+        theirs = tensorstore.open(spec).result()
+        figures = {"time": timed(lambda: theirs.write(voxels).result())}
+    else:
+        figures = {"time": timed(lambda: array.__setitem__(roi, voxels))}
+    shutil.rmtree(out)
+    return figures
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     job, folder, name, who = sys.argv[1:]
-    jobs = {item.__name__: item for item in (browse, cold, scroll, whole, tile, export)}
+    reading, writing = (browse, cold, scroll, whole, tile), (export, many_rois, hdf5_blocks, shards)
+    jobs = {item.__name__: item for item in (*reading, *writing)}
     print(json.dumps(jobs[job](Path(folder), name, who)))

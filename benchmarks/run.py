@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 import json
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -146,6 +147,25 @@ class Bench:
         large = self.run_once("export", "ten-times.zarr", OURS)
         line("Ours, ten times the volume", ms(large["time"]), mb(large["above_idle"]), "")
 
+    def writing(self):
+        table("Work", "Ours", "Beside", "Ratio")
+        ours, theirs = self.compare("many_rois", "lz4.zarr/0", [OURS, "h5py"], repeats=1)
+        line(
+            "1,000 ROIs of 64 kB into one HDF5 file: bytes written",
+            f"{mb(ours['written'])} MB",
+            f"their size: {mb(ours['size'])} MB",
+            against(ours["written"] / ours["size"], 3, at_most=True),
+        )
+        rows = [("The same: time", "h5py", ours, theirs, None)]
+        for job, work, peer, goal in [
+            ("hdf5_blocks", "268 MB into gzip HDF5, from two workers", "h5py", 1.5),
+            ("shards", "268 MB into zstd shards", "tensorstore", 1.2),
+        ]:
+            rows.append((work, peer, *self.compare(job, "lz4.zarr/0", [OURS, peer]), goal))
+        for work, peer, ours, theirs, goal in rows:
+            ratio = against(ours["time"] / theirs["time"], goal or math.inf, at_most=True)
+            line(work, f"{ms(ours['time'])} ms", f"{peer}: {ms(theirs['time'])} ms", ratio)
+
     def plot(self, path):
         from matplotlib.figure import Figure
 
@@ -167,7 +187,7 @@ class Bench:
 
 
 if __name__ == "__main__":
-    parts = ["browse", "cold", "scroll", "others", "export"]
+    parts = ["browse", "cold", "scroll", "others", "export", "writing"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("build/bench"), help="needs 8 GB")
     parser.add_argument("--repeats", type=int, default=3)

@@ -152,6 +152,10 @@ class Machine:
         self.require(name, old if is_old else new)
         return "old" if is_old else "new"
 
+    def forget_undo(self, name):
+        """After an interruption, the model cannot know which write-back is the last."""
+        self.datasets[name] = replace(self.datasets[name], undo=None)
+
     def has(self, name):
         return self.path.exists() and name in volio.list_datasets(self.path)
 

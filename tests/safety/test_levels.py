@@ -48,9 +48,14 @@ def test_a_write_through_a_pyramids_name_reaches_every_level(tmp_path, container
     np.testing.assert_array_equal(volume[1].to_ndarray(), coarser)
 
 
-@pytest.mark.parametrize("write", [w.write_zarr, w.write_h5, w.write_n5])
-def test_a_built_pyramid_follows_writes_write_backs_and_undos(tmp_path, drop, write):
-    path, data = write(tmp_path / f"a.{write.__name__[6:]}", "labels", IDS), IDS.copy()
+@pytest.mark.parametrize(
+    ("write", "name"), [(w.write_zarr, "a.zarr"), (w.write_h5, "a.h5"), (w.write_n5, "a.n5")]
+)
+def test_a_built_pyramid_follows_writes_write_backs_and_undos(tmp_path, drop, write, name):
+    path, data = (
+        write(tmp_path / name, "labels", IDS),
+        IDS.copy(),
+    )
     volio.write_back(volio.check_out(open_ds(path), REGION), np.full(REGION.shape, 999))
     volio.build_pyramid(open_ds(path))
     open_layer = shown(drop, path)

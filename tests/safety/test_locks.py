@@ -176,6 +176,23 @@ def test_one_thread_reads_while_another_writes(tmp_path, name):
         reader.result()
 
 
+def test_a_reader_who_waits_for_a_writer_does_not_keep_it_from_reading(tmp_path):
+    code = """
+import faulthandler, pathlib, threading, time
+from napari_volio.formats import hdf5
+from napari_volio.storage.locks import lock_beside, locked
+faulthandler.dump_traceback_later(60, exit=True)
+path = pathlib.Path(sys.argv[1]).resolve()
+reader = threading.Thread(target=hdf5.open_file(path).names)
+with locked(lock_beside(path)):
+    reader.start()
+    time.sleep(0.2)
+    print(volio.list_datasets(path))
+"""
+    run = run_script(code, w.write_h5(tmp_path / "a.h5", "a", IDS))
+    assert run.stdout.strip() == "['a']", run.stderr
+
+
 def test_a_zip_can_be_deleted_after_reading(tmp_path):
     folder = w.write_zarr(tmp_path / "a.zarr", "a", IDS)
     with open_ds(shutil.make_archive(tmp_path / "a", "zip", folder)) as array:

@@ -7,7 +7,6 @@ import io
 import os
 import types
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
 from urllib.request import url2pathname
@@ -17,6 +16,7 @@ import numpy as np
 from napari_volio.arrays.boxes import Box
 from napari_volio.arrays.source import Leaf, Piece, Source, Voxels
 from napari_volio.arrays.threads import Task
+from napari_volio.storage.forks import cached_property
 
 # What these refer to is the program, not an array's data.
 _CODE = (type, types.ModuleType, types.CodeType, types.FrameType, types.BuiltinFunctionType)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from napari_volio.arrays.source import Source
 from napari_volio.errors import MetadataError, NotAVolumeError, parsing
+from napari_volio.storage.forks import cached_property
 from napari_volio.storage.locations import without_credentials
 from napari_volio.storage.watching import Watch
 

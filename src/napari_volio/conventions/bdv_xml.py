@@ -1,6 +1,5 @@
 """BigDataViewer's XML: setups, time points and registrations."""
 
-import functools
 import math
 import re
 from collections.abc import Sequence
@@ -8,6 +7,8 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 from numpy.typing import NDArray
+
+from napari_volio.storage.forks import cached_property
 
 _ZYX = np.ix_([2, 1, 0, 3], [2, 1, 0, 3])
 _SAME_SCALE = math.log(1.2)
@@ -40,7 +41,7 @@ class SpimData:
         text = self.setups[setup].findtext("voxelSize/size") or "1 1 1"
         return [float(size) if float(size) > 0 else 1 for size in text.split()]
 
-    @functools.cached_property
+    @cached_property
     def _smallest_edge(self) -> float:
         return min(min(self._voxel_size(setup)) for setup in self.setups)
 

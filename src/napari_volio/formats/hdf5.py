@@ -6,7 +6,7 @@ import json
 import posixpath
 import secrets
 from collections.abc import Callable, Hashable
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from napari_volio.formats.hdf5_file import (
     updating,
 )
 from napari_volio.formats.spec import ArraySpec
+from napari_volio.storage.forks import cached_property
 from napari_volio.storage.locations import disk_identity
 from napari_volio.storage.watching import Watch
 

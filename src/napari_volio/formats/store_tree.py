@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable
-from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit, urlunsplit
 
@@ -13,6 +12,7 @@ from napari_volio.arrays.tree import Node
 from napari_volio.errors import PathNotFoundError, RemoteError, parsing
 from napari_volio.formats import n5, zarr2, zarr3
 from napari_volio.formats.keyed import Description
+from napari_volio.storage.forks import cached_property
 from napari_volio.storage.stores.archive import ZipStore
 from napari_volio.storage.stores.base import DeniedError, FolderIndex, Store, read_json
 from napari_volio.storage.stores.folder import (

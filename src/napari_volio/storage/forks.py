@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -31,6 +31,23 @@ def per_process(make: Callable[[], T]) -> Callable[[], T]:
         return made[process] if process in made else made.setdefault(process, make())
 
     return get
+
+
+class cached_property(Generic[T]):
+    """Like that of `functools`, but without a lock.
+
+    Python 3.11's takes one lock for all instances. A thread that waits for a file under it would
+    stop the file's writer for ever, and a forked child could inherit it locked.
+    """
+
+    def __init__(self, compute: Callable[[Any], T]):
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value: T = instance.__dict__.setdefault(self._compute.__name__, self._compute(instance))
+        return value
 
 
 class ThreadLock:

@@ -1,6 +1,5 @@
 """Containers on a web server. Only "not found" means that a chunk is unwritten."""
 
-import functools
 import hashlib
 import secrets
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from napari_volio import limits
 from napari_volio.errors import RemoteError
 from napari_volio.storage import retrying
 from napari_volio.storage.files import EVERYTHING
-from napari_volio.storage.forks import per_process
+from napari_volio.storage.forks import cached_property, per_process
 from napari_volio.storage.stores.base import (
     DeniedError,
     Document,
@@ -110,7 +109,7 @@ class HttpStore(Store):
                 return None
             raise
 
-    @functools.cached_property
+    @cached_property
     def denies_missing_keys(self) -> bool:
         """Whether 403 is this server's word for "not found", as in a bucket with no listing."""
         try:
