@@ -5,6 +5,7 @@ import hashlib
 import io
 import itertools
 import json
+import shutil
 import struct
 import tarfile
 import zlib
@@ -30,6 +31,15 @@ def snapshot(folder):
         path: hashlib.sha256(path.read_bytes()).digest() if path.is_file() else None
         for path in Path(folder).rglob("*")
     }
+
+
+def copy_tree(source, target):
+    """With its times. Not by `shutil.copy2`, which needs a call that Wine lacks."""
+
+    def copy(old, new):
+        shutil.copystat(old, shutil.copyfile(old, new))
+
+    return shutil.copytree(source, target, copy_function=copy)
 
 
 def write_json(path, document):

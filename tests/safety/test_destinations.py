@@ -144,7 +144,8 @@ def test_killed_between_two_renames_where_folders_cannot_be_exchanged(tmp_path, 
     export_roi(source, FIRST, path, "g/crop")
     code = f"importlib.import_module({STAGING!r}).exchange = lambda a, b: False" + OVERWRITE
     run_killed((STAGING, "rename", 2), code, tmp_path / "in.zarr", path)
-    assert not (path / "g/crop").exists()
+    with pytest.raises(volio.DatasetNotFoundError, match="old data is safe in"):
+        open_ds(path, "g/crop")
     with pytest.raises(volio.DatasetExistsError):
         export_roi(source, SECOND, path, "g/crop")
     assert open_ds(path).roi == FIRST and not leftovers(tmp_path)

@@ -112,7 +112,7 @@ def test_every_prefix_of_a_commit_is_taken_back(tmp_path, write, libver):
     edits = list(UndoLog(path).edits())
     assert len(edits) > 1
     for count in range(len(edits) + 1):
-        copy = shutil.copytree(path.parent, tmp_path / str(count)) / "a.h5"
+        copy = w.copy_tree(path.parent, tmp_path / str(count)) / "a.h5"
         with copy.open("r+b") as file:
             for edit in edits[:count]:
                 file.seek(edit.offset)

@@ -147,7 +147,7 @@ def test_a_journal_is_not_applied_to_a_file_that_replaced_its_own(tmp_path, name
 def test_a_journal_that_is_copied_with_its_file_still_applies(tmp_path):
     (tmp_path / "first").mkdir()
     run_script(INTERRUPTED, write_plain(tmp_path / "first/ids.h5", IDS))
-    copy = open_ds(shutil.copytree(tmp_path / "first", tmp_path / "second") / "ids.h5")
+    copy = open_ds(w.copy_tree(tmp_path / "first", tmp_path / "second") / "ids.h5")
     volio.undo_write_back(copy)
     np.testing.assert_array_equal(copy.to_ndarray(), IDS)
 

@@ -5,6 +5,7 @@ import shutil
 
 import faults
 import pytest
+import writers as w
 from checks import leftovers
 from machine import FORMATS, Machine
 
@@ -22,7 +23,7 @@ def tiny_levels(monkeypatch):
 
 def with_each_fault(machine, operation):
     folder, saved = machine.path.parent, machine.path.parent.with_name("saved")
-    shutil.copytree(folder, saved)
+    w.copy_tree(folder, saved)
     for step in itertools.count():
         for kind in faults.KINDS:
             failure = None
@@ -41,7 +42,7 @@ def with_each_fault(machine, operation):
             elif kind == "error" and operation.kind not in ("write", "undo"):
                 assert outcome == "old", (kind, step)
             shutil.rmtree(folder)
-            shutil.copytree(saved, folder)
+            w.copy_tree(saved, folder)
 
 
 @pytest.mark.parametrize(("seed", "format_"), list(enumerate(FORMATS)))

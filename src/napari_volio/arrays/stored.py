@@ -21,7 +21,7 @@ from napari_volio.arrays.threads import Task
 from napari_volio.arrays.views import Opened
 from napari_volio.errors import VolioError, writing_to
 from napari_volio.storage.forks import ThreadLock
-from napari_volio.storage.locations import disk_identity, holds_any
+from napari_volio.storage.locations import disk_identity
 from napari_volio.storage.watching import Watch
 
 Part = tuple[Box, Voxels]  # values for a box within a chunk or shard
@@ -181,14 +181,17 @@ def covers(parts: Sequence[Part], shape: Shape) -> bool:
 
 def notice_replacement(location: Path) -> None:
     """Have open handles on data in `location` show its new voxels, if they still fit it."""
+    name = os.fspath(location).casefold()
+    affected: set[Stored] = set()
     with _handles_lock:
-        for key in [key for key, handles in _handles.items() if not handles]:
-            del _handles[key]
-        everyone = {handle for handles in _handles.values() for handle in handles}
-    for handle in everyone:
-        if holds_any(location, handle.locations):
-            with suppress(VolioError):  # its next read from the disk says so
-                handle.verify()
+        for key, handles in list(_handles.items()):
+            if not handles:
+                del _handles[key]
+            elif isinstance(key, str) and f"{key}{os.sep}".startswith(f"{name}{os.sep}"):
+                affected.update(handles)
+    for handle in affected:
+        with suppress(VolioError):  # its next read from the disk says so
+            handle.verify()
 
 
 def verify_leaves(source: Source, box: Box) -> None:

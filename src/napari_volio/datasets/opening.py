@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.multiscale import Multiscale
@@ -23,6 +24,7 @@ from napari_volio.errors import (
     warn,
 )
 from napari_volio.storage.locations import PathLike, without_credentials
+from napari_volio.storage.staging import set_aside_copy
 
 _LISTED = 20
 
@@ -131,6 +133,12 @@ def _only_volume(location: Location) -> Multiscale:
         if not location.path:
             raise NotAVolumeError(f"{node.label} holds no volume")
     root = location.root
+    container = Path(root.container)
+    if container.is_dir() and (copy := set_aside_copy(container / location.path, container)):
+        raise DatasetNotFoundError(
+            f"{root.label}/{location.path} is being replaced, or that was cut short. Its old data "
+            f"is safe in {copy}; if nothing is running, move that folder back"
+        )
     others = volumes(location, candidates(root, lambda _: None), lambda _: None)
     listing = _names(list(itertools.islice(others, _LISTED + 1))) or "none"
     raise DatasetNotFoundError(f"{root.label} has no volume {location.path!r}; it has: {listing}")

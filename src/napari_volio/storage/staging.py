@@ -65,30 +65,40 @@ def clear_leftovers(target: Path, container: Path) -> bool:
     container
         What holds `target`, or `target` itself. A workspace may be in it or beside it.
     """
-    name = digest(target.name)
-    # The longer form is that of version 0.1.0, and may hold the only copy of a dataset.
-    pattern = re.compile(rf"\.volio-({name[:4]}[0-9a-f]{{6}}|staging-{name[:8]}-[0-9a-f]{{8}})")
-    outermost, cleared = nearest_existing(container.parent), False
-    for folder in target.parents:
-        with suppress(OSError):
-            matches = filter(None, map(pattern.match, os.listdir(folder)))
-            for found in {match[0] for match in matches}:
-                cleared |= _remove_if_abandoned(folder / found, target)
-        if folder == outermost:
-            break
+    cleared = False
+    for path in _workspaces_for(target, container):
+        with suppress(OSError), locked(_lock_of(path), wait=False):
+            _remove(path, target)
+            cleared = True
     return cleared
 
 
-def _remove_if_abandoned(path: Path, target: Path) -> bool:
-    with suppress(OSError):
-        if (path / _NOTE).exists():
-            meant = path.parent / os.fsdecode(read_range(path / _NOTE))
-            if disk_identity(meant) != disk_identity(target):
-                return False
-        with locked(_lock_of(path), wait=False):
-            _remove(path, target)
-            return True
-    return False
+def set_aside_copy(target: Path, container: Path) -> Path | None:
+    """Where the folder `target` is, if a kill came between the two renames that replace it."""
+    copies = (path / _SET_ASIDE for path in _workspaces_for(target, container))
+    return next(filter(os.path.isdir, copies), None)
+
+
+def _workspaces_for(target: Path, container: Path) -> list[Path]:
+    name = digest(target.name)
+    # The longer form is that of version 0.1.0, and may hold the only copy of a dataset.
+    pattern = re.compile(rf"\.volio-({name[:4]}[0-9a-f]{{6}}|staging-{name[:8]}-[0-9a-f]{{8}})")
+    outermost, found = nearest_existing(container.parent), set[Path]()
+    for folder in target.parents:
+        with suppress(OSError):
+            matches = filter(None, map(pattern.match, os.listdir(folder)))
+            found.update(folder / match[0] for match in matches)
+        if folder == outermost:
+            break
+    return [path for path in sorted(found) if _is_meant_for(path, target)]
+
+
+def _is_meant_for(workspace: Path, target: Path) -> bool:
+    try:
+        meant = workspace.parent / os.fsdecode(read_range(workspace / _NOTE))
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)  # it was killed before it held anything
+    return disk_identity(meant) == disk_identity(target)
 
 
 def _remove(workspace: Path, target: Path) -> None:
