@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import json
+import logging
 import os
 import signal
 import sys
@@ -269,6 +270,7 @@ def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__
 
 def main() -> None:
     warnings.showwarning = _show_warning
+    logging.getLogger("tifffile").addHandler(logging.NullHandler())  # our own error says it
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows redirects in a code page of few letters
         sys.stdout.reconfigure(errors="backslashreplace")
     # A cluster ends a job so, and staging must be cleared then too.

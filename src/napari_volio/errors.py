@@ -8,7 +8,20 @@ from contextvars import ContextVar
 _muted = ContextVar("muted", default=False)
 
 
-class VolioError(Exception):
+def as_plain_text(message: str) -> str:
+    """`message` such that Qt does not take `<h1>x` for HTML, and shows it as it is."""
+    joiner = "\N{WORD JOINER}"  # invisible, and no tag or entity has one
+    return message.replace("<", f"<{joiner}").replace("&lt;", f"&{joiner}lt;")
+
+
+class _Notifiable:
+    @property
+    def message(self) -> str:
+        """What napari shows in a notification, in place of `str(self)`."""
+        return as_plain_text(str(self))
+
+
+class VolioError(_Notifiable, Exception):
     """Base of all our errors. The message names the file and the cause."""
 
     def __str__(self) -> str:
@@ -84,7 +97,7 @@ class CancelledError(VolioError):
     """The caller stopped the work."""
 
 
-class VolioWarning(UserWarning):
+class VolioWarning(_Notifiable, UserWarning):
     """Part of a file was skipped or replaced by a default."""
 
 

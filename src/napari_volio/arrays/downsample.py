@@ -115,12 +115,15 @@ def _mean_of_64_bits(block: Voxels, factors: Shape) -> Voxels:
 def _float_mean(block: Voxels, factors: Shape) -> Voxels:
     """NaN stands for a missing value, so a window is NaN only if it has no other."""
     wide = np.dtype("f8")
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         total, counts = _window_sums(block, factors, wide)
-        if np.isnan(total).any():
+        if not np.isfinite(total).all():
+            # A power of two loses no digits, and keeps sums of the largest floats finite.
+            scale = 2.0 ** -math.prod(factors).bit_length()
             missing = np.isnan(block)
-            total, _ = _window_sums(np.where(missing, 0, block), factors, wide)
-            counts, _ = _window_sums(~missing, factors, wide)
+            scaled = np.multiply(np.where(missing, 0, block), scale, dtype=wide)
+            total, _ = _window_sums(scaled, factors, wide)
+            counts = _window_sums(~missing, factors, wide)[0] * scale
         total /= counts
     return total.astype(block.dtype)
 

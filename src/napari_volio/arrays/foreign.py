@@ -103,6 +103,8 @@ def _paths_of(item: Any) -> Iterator[str | Path]:
         for part in item.virtual_sources() if item.is_virtual else ():
             holder = file if part.file_name == "." else file.parent / part.file_name
             yield holder / part.dset_name.strip("/")
+    elif library == "z5py" and hasattr(item, "chunks") and hasattr(item, "file"):
+        yield Path(item.file.filename, item.name.strip("/"))
     elif library == "tensorstore" and hasattr(item, "kvstore"):
         yield from _paths_in_spec(item.spec().to_json(), "")
     elif isinstance(item, np.memmap) and item.filename:
@@ -133,4 +135,5 @@ def _paths_in_spec(spec: Any, inner: str) -> Iterator[Path]:
 
 def locations_under(source: Source) -> list[Path]:
     """Every local file or folder that the voxels of `source` come from."""
-    return list(dict.fromkeys(path for item in source.walk() for path in item.locations))
+    found = ((*item.locations, *item.further_locations()) for item in source.walk())
+    return list(dict.fromkeys(path for paths in found for path in paths))

@@ -30,9 +30,13 @@ from napari_volio.arrays.boxes import (
 )
 from napari_volio.arrays.identity import PlacementGuard
 from napari_volio.arrays.threads import CORES, Task, run_all
-from napari_volio.errors import ReadOnlyError
+from napari_volio.errors import ConflictError, OptionError, ReadOnlyError, RoiError
+from napari_volio.storage.shared_files import writers_held_off
 
 Voxels = NDArray[Any]
+
+_TRIES = 5
+_MOST_FILES_HELD = 32  # each takes a file descriptor
 
 
 class Piece(NamedTuple):
@@ -70,6 +74,10 @@ class Source(ABC):
     @property
     def inputs(self) -> Sequence[Source]:
         """The sources that this one is made from, as far as they have been opened."""
+        return ()
+
+    def further_locations(self) -> Iterable[Path]:
+        """Paths that hold its voxels too, but that take opening other files to find."""
         return ()
 
     def walk(self) -> Iterator[Source]:
@@ -114,13 +122,17 @@ class Source(ABC):
         return out
 
     def read_into(self, box: Box, out: Voxels, cached: bool) -> None:
-        """Like `read`, into an array of zeros."""
-        tasks: list[Task] = []
-        workers = 1
-        for leaf, part, values in self.pieces(box, out) if out.size else ():
-            tasks += leaf.read_tasks(part, values, cached)
-            workers = max(workers, leaf.workers)
-        run_all(tasks, workers)
+        """Like `read`, into an array of zeros. It never mixes a dataset with its replacement."""
+        pieces = list(self.pieces(box, out)) if out.size else []
+        leaves = {piece.leaf for piece in pieces}
+        for _ in range(_TRIES):
+            replacements = sum(leaf.replacements for leaf in leaves)
+            _read_pieces(pieces, cached)
+            if sum(leaf.replacements for leaf in leaves) == replacements:
+                return
+            out[...] = 0
+        label = next(leaf.label for leaf in leaves if leaf.replacements)
+        raise ConflictError(f"{label} keeps being replaced while it is read")
 
     def write(self, box: Box, values: ArrayLike) -> None:
         write_all([Write(self, box, values)])
@@ -139,11 +151,44 @@ class Source(ABC):
         box, rest = self._parse(key)
         strided = any(isinstance(item, slice) and item.step for item in rest)
         block = self.read(box) if strided else np.empty(shape_of(box), self.dtype)
-        block[rest] = values
+        block[rest] = _fitted(values, self.dtype, block[rest].shape)
         self.write(box, block)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Voxels:
         return np.asarray(self.read(), dtype)
+
+
+def _read_pieces(pieces: Sequence[Piece], cached: bool) -> None:
+    tasks: list[Task] = []
+    files: set[Path] = set()
+    workers = 1
+    for leaf, box, out in pieces:
+        tasks += leaf.read_tasks(box, out, cached)
+        files.update(leaf.transacted_files)
+        workers = max(workers, leaf.workers)
+    # A write could come between two tasks. The screen may see that, until its next refresh.
+    if not cached and len(tasks) > 1 and 0 < len(files) <= _MOST_FILES_HELD:
+        with writers_held_off(files):
+            run_all(tasks, workers)
+    else:
+        run_all(tasks, workers)
+
+
+def _fitted(values: ArrayLike, dtype: np.dtype[Any], shape: Shape) -> Voxels:
+    """`values` in `dtype` and `shape`. numpy alone would wrap id 70000 round to 4464."""
+    given = np.asarray(values)
+    if dtype.kind in "iu" and given.size and not np.can_cast(given.dtype, dtype):
+        low, high = np.asarray(given.min()).item(), np.asarray(given.max()).item()
+        if not np.iinfo(dtype).min - 1 < low <= high < np.iinfo(dtype).max + 1:
+            raise OptionError(
+                f"values from {low} to {high} do not fit {dtype}; nothing was written"
+            )
+    while given.ndim > len(shape) and len(given) == 1:
+        given = given[0]
+    try:
+        return np.broadcast_to(given.astype(dtype, copy=False), shape)
+    except ValueError:
+        raise RoiError(f"values of shape {given.shape} do not fit a region of {shape}") from None
 
 
 def write_all(writes: Iterable[Write]) -> None:
@@ -151,14 +196,14 @@ def write_all(writes: Iterable[Write]) -> None:
 
     Raises
     ------
-    ReadOnlyError
-        Before anything is written.
+    ReadOnlyError, OptionError, RoiError
+        If a source cannot be written, or values do not fit. That is before anything is written.
     """
     batches: dict[Hashable, list[Piece]] = {}
     for source, box, values in writes:
         if source.why_read_only:
             raise ReadOnlyError(source.why_read_only)
-        voxels = np.broadcast_to(np.asarray(values, source.dtype), shape_of(box))
+        voxels = _fitted(values, source.dtype, shape_of(box))
         pieces = list(source.pieces(box, voxels)) if voxels.size else []
         if sum(piece.values.size for piece in pieces) != voxels.size:
             raise ReadOnlyError("part of this region is a gap between files, and cannot be written")
@@ -170,9 +215,20 @@ def write_all(writes: Iterable[Write]) -> None:
 
 
 class Leaf(Source):
-    """Holds or computes voxels."""
+    """Holds or computes voxels.
 
+    Attributes
+    ----------
+    replacements
+        How often its dataset has been found made anew, with the same layout.
+    transacted_files
+        Its files that are changed by transactions, with links resolved.
+    """
+
+    label = "the array"
     workers = CORES
+    replacements = 0
+    transacted_files: tuple[Path, ...] = ()
     placement_guard: PlacementGuard | None = None  # set by the volume that it is read through
 
     def pieces(self, box: Box, values: Voxels) -> Iterator[Piece]:

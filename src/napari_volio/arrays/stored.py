@@ -46,12 +46,10 @@ class Stored(Chunked):
     ----------
     edition
         Differs once the dataset has been made anew, even with the same layout.
-    replacements
-        How often that has been noticed.
     """
 
     edition: object = None
-    replacements = _cached_replacements = 0
+    _cached_replacements = 0
 
     def __init__(
         self,

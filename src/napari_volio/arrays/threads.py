@@ -3,9 +3,11 @@
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
 
 from napari_volio.storage.forks import per_process
+from napari_volio.storage.interrupts import interrupts_deferred
 
 Task = Callable[[], None]
 
@@ -21,7 +23,8 @@ def _pool() -> ThreadPoolExecutor:
 def run_all(tasks: Sequence[Task], workers: int = CORES) -> None:
     """Run every task, stopping at the first error. Nothing is still running on return.
 
-    The caller works too, so a task may call this again without risking a deadlock.
+    The caller works too, so a task may call this again without risking a deadlock. All tasks
+    see the caller's context variables.
     """
     queue = deque(tasks)
 
@@ -32,12 +35,19 @@ def run_all(tasks: Sequence[Task], workers: int = CORES) -> None:
         finally:
             queue.clear()
 
-    helpers = [_pool().submit(drain) for _ in range(min(workers, len(tasks)) - 1)]
+    helpers: list[Future[None]] = []
     try:
+        if min(workers, len(tasks)) > 1:
+            with interrupts_deferred():  # or a helper could be started, and never waited for
+                for _ in range(min(workers, len(tasks)) - 1):
+                    helpers.append(_pool().submit(copy_context().run, drain))
         drain()
     finally:
+        queue.clear()
         started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
+        if started:
+            with interrupts_deferred():
+                wait(started)
     for helper in started:
         helper.result()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,17 +13,17 @@ from typing import Any
 
 from napari_volio import limits
 from napari_volio.arrays.array import Array
-from napari_volio.arrays.boxes import Box
+from napari_volio.arrays.boxes import Box, whole
 from napari_volio.arrays.levels import Patch, Recomputed, patches_for_levels, takes_commonest
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.source import Overlay, Source, Voxels, Write, write_all
-from napari_volio.arrays.stored import Stored
+from napari_volio.arrays.stored import Stored, verify_leaves
 from napari_volio.arrays.threads import Task
 from napari_volio.arrays.traits import Origin
 from napari_volio.datasets import source_state
 from napari_volio.datasets.folder_slot import FolderSlot
-from napari_volio.datasets.source_state import SourceState, recorded_state, share_of
-from napari_volio.errors import ConflictError, VolioError, warn, without_warnings
+from napari_volio.datasets.source_state import SourceState, own_share_of, recorded_state, share_of
+from napari_volio.errors import ConflictError, PathNotFoundError, VolioError, warn, without_warnings
 from napari_volio.formats import zarr2
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.storage.cache_folder import cache_folder, digest
@@ -76,10 +76,17 @@ def _levels_in(pyramid: FolderSlot, volume: Multiscale) -> list[Array]:
 
 
 class _Verdict:
-    """Whether a pyramid is up to date. Finding out takes a look at every file of its source."""
+    """Whether a pyramid is up to date. Finding out takes a look at every file of its source.
+
+    Attributes
+    ----------
+    is_current
+        None until that is known.
+    """
 
     def __init__(self, pyramid: FolderSlot, coarsest: Array):
         self._pyramid, self._coarsest, self._lock = pyramid.target, coarsest, ThreadLock()
+        self._replacements = self._count_replacements()
         self.is_current: bool | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -94,21 +101,34 @@ class _Verdict:
 
     def _find_out(self) -> bool:
         record = self._pyramid / source_state.FILE_NAME
-        try:
+        with suppress(OSError):
             for _ in range(3):
                 before = stamp(record)
                 recorded = recorded_state(self._pyramid, self._coarsest)
-                if recorded is not None and recorded == SourceState.of(self._coarsest):
+                if recorded is None:
+                    break
+                if recorded == SourceState.of(self._coarsest).with_pyramid(self._pyramid):
                     return True
                 if stamp(record) == before:  # or a write of ours came between, and kept it true
                     break
-        except OSError:
-            pass
         return False
 
+    def _count_replacements(self) -> int:
+        sources = self._coarsest.source.walk()
+        return sum(source.replacements for source in sources if isinstance(source, Stored))
 
-class _Unconfirmed(Overlay):
-    """A built level whose check is still running. Only the screen sees it before that ends."""
+    def check_source(self) -> None:
+        """A pyramid is not for a source that has been made anew."""
+        verify_leaves(self._coarsest.source, whole([1] * len(self._coarsest.shape)))
+        if self._count_replacements() != self._replacements:
+            self.is_current = False
+
+
+class _BuiltLevel(Overlay):
+    """A built level while that is true, and computed from the level above once it is not.
+
+    Only the screen sees it before the check of its pyramid has ended.
+    """
 
     why_read_only = "a built level cannot be written"
 
@@ -119,16 +139,24 @@ class _Unconfirmed(Overlay):
 
     @property
     def inputs(self) -> Sequence[Source]:
-        return self.base, self.computed
+        return [self.computed] if self.verdict.is_current is False else [self.base, self.computed]
 
     def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
-        if (self.verdict.is_current if cached else self.verdict.wait()) is not False:
-            return super().read_tasks(box, out, cached)
+        return [partial(self._read, box, out, cached)]
+
+    def _read(self, box: Box, out: Voxels, cached: bool) -> None:
+        if not cached:
+            self.verdict.wait()
+        self.verdict.check_source()
+        if self.verdict.is_current is not False:
+            try:
+                self.base.read_into(box, out, cached)
+                return
+            except (ConflictError, PathNotFoundError):  # it may be deleted at any time
+                self.verdict.is_current = False
         if cached and self.decoded_bytes(box) > _AFFORDABLE_BYTES:
-            raise ConflictError(
-                f"{self.label} has changed since its pyramid was built; build again"
-            )
-        return self.computed.read_tasks(box, out, cached)
+            raise ConflictError(f"the pyramid of {self.label} is out of date; build it again")
+        self.computed.read_into(box, out, cached)
 
     def decoded_bytes(self, box: Box) -> int:
         return (self.computed if self.verdict.is_current is False else self.base).decoded_bytes(box)
@@ -140,27 +168,31 @@ def with_built_levels(
     """`volume`, as opened from its file, and any levels that were built from it as it is now.
 
     Where the check of that takes over `CHECK_SECONDS`, it goes on in the background, and uncached
-    reads of the built levels wait for it. If it then fails, they are computed from the source
-    instead, and `on_outdated` is called from another thread.
+    reads of the built levels wait for it. If it then fails, they are computed from the source.
+
+    Parameters
+    ----------
+    on_outdated
+        Called if there is a pyramid but it is not up to date, perhaps later and on another thread.
     """
-    for pyramid in built_pyramids(volume):
+    pyramids = built_pyramids(volume)
+    for pyramid in pyramids:
         verdict = _Verdict(pyramid, volume[-1])
-        checking = _in_background(verdict.wait)
-        checking.join(CHECK_SECONDS)
+        _in_background(verdict.wait).join(CHECK_SECONDS)
         is_current = verdict.is_current
         if is_current is False:
             continue
+        levels = list(volume)
         try:
-            built = _levels_in(pyramid, volume)
+            for level in _levels_in(pyramid, volume):
+                levels.append(level.replace(_BuiltLevel(level, levels[-1], verdict)))
         except (OSError, VolioError, KeyError):
             continue
-        if is_current:
-            return Multiscale([*volume, *built])
-        levels = list(volume)
-        for level in built:
-            levels.append(level.replace(_Unconfirmed(level, levels[-1], verdict)))
-        _in_background(partial(_report_if_outdated, verdict, on_outdated))
+        if is_current is None:
+            _in_background(partial(_report_if_outdated, verdict, on_outdated))
         return Multiscale(levels)
+    if pyramids:
+        on_outdated()
     return volume
 
 
@@ -204,8 +236,12 @@ def built_levels_following(
             with without_warnings():
                 built = _levels_in(pyramid, volume)
             following = patches_for_levels([volume[-1], *built], patches, labels=False)
-            write_all(writes_of(built, following[1:]))
-            new_state.store(pyramid.target)
+            own_writes = writes_of(built, following[1:])
+            own_files = _files_written(own_writes)
+            before = own_share_of(pyramid.target, own_files)
+            write_all(own_writes)
+            after = own_share_of(pyramid.target, own_files)
+            new_state.exchanging(before, after).store(pyramid.target)
         except (OSError, VolioError, KeyError) as error:
             warn(f"the pyramid that was built for {volume[0].label} is out of date now: {error}")
 

@@ -188,6 +188,11 @@ def _place(level: Array) -> object:
     return replace(level.placement, convention=""), level.channel_axes, start, axes, files
 
 
+def volume_now(filename: Filename, path: str) -> Multiscale | None:
+    """The whole volume at `path` in the container that `filename` names, opened afresh."""
+    return named_volume(replace(locate(filename), path=path, crop=None))
+
+
 def _place_now(filename: Filename, path: str, level: int) -> object:
-    volume = named_volume(replace(locate(filename), path=path, crop=None))
+    volume = volume_now(filename, path)
     return _place(volume[level]) if volume and level < len(volume) else None

@@ -68,12 +68,10 @@ class FolderSlot(Slot):
         return [entry.name for entry in entries if not entry.is_dir()]
 
     def prepare(self) -> None:
+        require_file_names(self.name, self.container)
         if clear_leftovers(self.target, self.container) and self.target.is_dir():
             with self._locks():
                 self._list_in_consolidated()
-
-    def require_writable(self) -> None:
-        require_file_names(self.name, self.container)
 
     def draft(self, workspace: Path) -> Slot:
         return FolderSlot(workspace, "new", self.writer)

@@ -11,6 +11,7 @@ from napari_volio.storage.stores.folder import METADATA_FILES
 # To Windows these are devices in any folder, and with any suffix.
 _DEVICE = re.compile(r"(?i)(con|prn|aux|nul|(com|lpt)[0-9¹²³]) *(?=\.|$)")
 _FORBIDDEN_ON_WINDOWS = re.compile(r'[<>:"|?*\x00-\x1f]|[. ]$')
+_LONGEST_NAME = 255
 
 
 def local_path(filename: PathLike) -> Path:
@@ -34,13 +35,15 @@ def checked_name(ds_name: str, container: object) -> str:
 def _can_name_a_node(part: str) -> bool:
     if part.startswith(".") or part in METADATA_FILES or not part.strip():
         return False
-    return "\\" not in part and "\0" not in part
+    return not re.search(r"[\\\0\ud800-\udfff]", part)  # the last are undecodable bytes
 
 
 def require_file_names(name: str, label: object) -> None:
     """Raise `DestinationError` if this system cannot have files or folders of these names."""
-    for part in name.split("/") if os.name == "nt" else ():
-        if _DEVICE.match(part) or _FORBIDDEN_ON_WINDOWS.search(part):
+    for part in name.split("/"):
+        if len(part if os.name == "nt" else os.fsencode(part)) > _LONGEST_NAME:
+            raise DestinationError(f"{label}: {part[:20]!r}... is too long a name for a file")
+        if os.name == "nt" and (_DEVICE.match(part) or _FORBIDDEN_ON_WINDOWS.search(part)):
             raise DestinationError(f"{label}: Windows allows no file or folder called {part!r}")
 
 

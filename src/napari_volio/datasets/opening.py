@@ -5,13 +5,21 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.traits import Origin
 from napari_volio.arrays.views import ReadOnly
-from napari_volio.datasets.discovery import candidates, cropped, has_a_plane, named_volume, volumes
+from napari_volio.datasets.discovery import (
+    candidates,
+    cropped,
+    has_a_plane,
+    named_volume,
+    volume_now,
+    volumes,
+)
 from napari_volio.datasets.level_writes import LevelsFollow
 from napari_volio.datasets.locating import Filename, Location, locate
 from napari_volio.datasets.sidecar import with_sidecar
@@ -25,6 +33,7 @@ from napari_volio.errors import (
 )
 from napari_volio.storage.locations import PathLike, without_credentials
 from napari_volio.storage.staging import set_aside_copy
+from napari_volio.storage.stores.base import join
 
 _LISTED = 20
 
@@ -60,7 +69,9 @@ def open_multiscale(
     elif (origin := volume[0].origin) and origin.home:
         is_one_level = named is not None and origin.ds_name != location.name_of(location.path)
         if not is_one_level:
-            finest = volume[0].replace(LevelsFollow(volume, origin.home))
+            path = join(location.prefix, origin.ds_name)
+            reopen = partial(volume_now, location.files or location.filename, path)
+            finest = volume[0].replace(LevelsFollow(volume, origin.home, reopen))
             volume = Multiscale([finest, *volume.levels[1:]])
     volume = cropped(volume, location)
     return volume if attr_filename is None else with_sidecar(volume, attr_filename)
@@ -87,7 +98,7 @@ def reopened(volume: Multiscale) -> Multiscale:
     origin = volume[0].origin
     if origin is None:
         return volume
-    now = next(volumes_at(locate(origin.filename).inside(origin.ds_name)), None)
+    now = named_volume(locate(origin.filename).inside(origin.ds_name))
     if now is None or origin.level >= len(now):
         raise DatasetNotFoundError(f"{origin.label} is no longer there")
     return now[origin.level : origin.level + 1] if origin.level else now

@@ -167,6 +167,9 @@ def prepare_ds(
     with suppress(_AlreadyMadeError):
         check_need()
         slot.require_writable()
+        replaced = slot.existing()
+        if replaced and len(slot.levels_around(replaced)) > 1:
+            warn(f"{label} is replaced alone; the other levels of its pyramid keep their old data")
         with workspace(slot.target) as folder:
             _draft(wanted, slot.draft(folder), attributes or {})
             slot.commit(folder, check_need)

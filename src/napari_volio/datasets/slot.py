@@ -108,9 +108,14 @@ class Slot(ABC):
         if self.holds(sources):
             raise DestinationError(f"{self.label} is the source, or holds it; choose another name")
 
+    def levels_around(self, node: Node) -> list[Node]:
+        """All levels of the pyramid that the `existing` node is a level of, if there is one."""
+        levels = _levels(node.parent) if node.parent else []
+        return levels if node in levels else []
+
     def refuse_to_enter_pyramid(self, node: Node) -> None:
         """A group in place of one level would break the pyramid around it."""
-        if node.parent and node in _levels(node.parent):
+        if self.levels_around(node):
             raise DestinationError(f"{self.label} is a level of a pyramid, so it is not replaced")
 
     def require_replaceable(self, node: Node) -> None:

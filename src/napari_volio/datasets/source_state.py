@@ -38,7 +38,8 @@ class SourceState:
     layout
         Its shape and type and, on a server, when its metadata was written.
     files
-        The sum of a hash of each file's name, size and time.
+        The sum of a hash of each file's name, size and time, and of the name and size of each
+        of the pyramid's own chunks: one that is lost would otherwise read as zeros.
     """
 
     layout: str
@@ -46,9 +47,16 @@ class SourceState:
 
     @classmethod
     def of(cls, level: Array) -> SourceState:
-        """This looks at every file of `level`."""
-        total = sum(_hash(name, status) for name, status in _files(level))
+        """Without a pyramid yet. This looks at every file of `level`."""
+        total = sum(
+            _hash(name, status.st_size, status.st_mtime_ns) for name, status in _files(level)
+        )
         return cls(layout_of(level), total % _MODULUS)
+
+    def with_pyramid(self, pyramid: Path) -> SourceState:
+        """This looks at every file of `pyramid`."""
+        total = sum(_hash(name, status.st_size) for name, status in _files_in(pyramid))
+        return self.exchanging(0, total)
 
     def exchanging(self, old_share: int, new_share: int) -> SourceState:
         """The state after a write, from `share_of` its files before and after."""
@@ -61,7 +69,8 @@ class SourceState:
 
 def layout_of(level: Array) -> str:
     stored = (source for source in level.source.walk() if isinstance(source, Stored))
-    written = [source.edition for source in itertools.islice(stored, 1) if not _tops(level)]
+    is_local = level.origin and level.origin.locations
+    written = [source.edition for source in itertools.islice(stored, 1) if not is_local]
     return digest((level.shape, level.dtype.str, written))
 
 
@@ -89,18 +98,27 @@ def share_of(level: Array, files: Iterable[Path]) -> int:
         top = next((item for item in (file, *file.parents) if item in tops), None)
         if top is not None and file.exists():
             name = _name_of_top(top, tops) if file == top else file.relative_to(top).as_posix()
-            total += _hash(name, file.stat())
+            status = file.stat()
+            total += _hash(name, status.st_size, status.st_mtime_ns)
     return total
+
+
+def own_share_of(pyramid: Path, files: Iterable[Path]) -> int:
+    """Like `share_of`, for chunks of `pyramid` itself."""
+    present = filter(Path.exists, set(files))
+    folder = pyramid.resolve()
+    return sum(_hash(file.relative_to(folder).as_posix(), file.stat().st_size) for file in present)
 
 
 def _tops(level: Array) -> list[Path]:
     """The folders and files that hold `level`; for an HDF5 dataset, its file."""
     locations = level.origin.locations if level.origin else ()
-    return list(dict.fromkeys(map(nearest_existing, locations)))
+    further = [path for source in level.source.walk() for path in source.further_locations()]
+    return list(dict.fromkeys(map(nearest_existing, (*locations, *further))))
 
 
-def _hash(name: str, status: os.stat_result) -> int:
-    text = os.fsencode(f"{name} {status.st_size} {status.st_mtime_ns}")
+def _hash(name: str, *numbers: int) -> int:
+    text = os.fsencode(" ".join((name, *map(str, numbers))))
     return int.from_bytes(hashlib.blake2b(text, digest_size=16).digest())
 
 
@@ -149,7 +167,7 @@ def _from_version_1(pyramid: Path, content: bytes, level: Array) -> SourceState 
         newest = max(status.st_mtime_ns for _, status in _files(level))
         if recorded is None or newest > recorded.modified:
             return None
-    return SourceState.of(level)
+    return SourceState.of(level).with_pyramid(pyramid)
 
 
 def _entries_of_version_1(locations: tuple[Path, ...]) -> Iterator[tuple[str, int, int]]:

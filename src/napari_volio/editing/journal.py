@@ -103,7 +103,12 @@ class Journal:
             if change.level < len(volume) and _fits(change, volume[change.level])
             for chunk in _by_chunk(change, volume[change.level].source)
         ]
-        return entry._replace(changes=changes) if _is_recognised(changes, volume[0]) else None
+        # After a finished write-back, others may go on editing for long. An undo of it checks
+        # each edited voxel as well, so less evidence will do.
+        share = 0.5 if path == self.pending else 0.1
+        if not _is_recognised(changes, volume[0], share):
+            return None
+        return entry._replace(changes=changes)
 
     def _has_identity(self, entry: Entry, volume: Multiscale) -> bool:
         now, then = self.identity_of(volume, entry.changes[0].box), entry.identity
@@ -146,8 +151,8 @@ def _by_chunk(change: Change, source: Source) -> Iterator[Change]:
             yield Change(change.level, shifted(part, start_of(change.box)), before, after)
 
 
-def _is_recognised(changes: Sequence[Change], finest: Array) -> bool:
-    """Whether the chunks still hold what was journalled, for the most part.
+def _is_recognised(changes: Sequence[Change], finest: Array, share: float) -> bool:
+    """Whether at least `share` of the labels in the chunks are as they were journalled.
 
     A file that another program writes anew can keep its inode and its layout. The labels around
     the edit tell best, and some of them may have been edited since. Background tells nothing.
@@ -163,4 +168,4 @@ def _is_recognised(changes: Sequence[Change], finest: Array) -> bool:
             is_around, is_edited = (before == after) & (before != 0), before != after
             around, around_kept = around + is_around.sum(), around_kept + is_kept[is_around].sum()
             edited, edited_kept = edited + is_edited.sum(), edited_kept + is_kept[is_edited].sum()
-    return bool(2 * around_kept >= around and 2 * edited_kept >= edited)
+    return bool(around_kept >= share * around and edited_kept >= share * edited)

@@ -45,6 +45,7 @@ from napari_volio.errors import (
 )
 from napari_volio.geometry.roi import RoiLike
 from napari_volio.storage.files import remove, rename
+from napari_volio.storage.interrupts import interrupts_deferred
 from napari_volio.storage.locks import locked, wait_until_free
 
 _COMPARED_BYTES = 8 * limits.MIB
@@ -68,6 +69,14 @@ class Checkout:
     voxels: Voxels
     original: Voxels
     _written_over: list[tuple[Voxels, Voxels]] = field(default_factory=list, repr=False)
+
+    def note_written(self, patches: Sequence[Patch], box: Box) -> None:
+        """Count `patches` as stored. `box` is where this region lies in the source."""
+        original = self.original.reshape(shape_of(box))
+        parts = [original[relative(patch.box, start_of(box))] for patch in patches]
+        self._written_over = [(part, part.copy()) for part in parts]
+        for part, patch in zip(parts, patches, strict=True):
+            part[...] = patch.values
 
     def note_undo(self) -> None:
         """Count the edits of the last write-back as changes again, since it was undone."""
@@ -148,26 +157,22 @@ def write_back(checkout: Checkout, voxels: ArrayLike | None = None) -> int:
         if not patches:
             return 0
         changes = _changes(volume, patches_for_levels(volume, patches, labels=True))
-        try:
-            journal.begin(volume, changes)
-        except BaseException:
-            with suppress(OSError):
-                remove(journal.pending)
-            raise
-        try:
-            write_levels(volume, _patches(changes, len(volume)))
-            journal.finish()
-        except BaseException:
-            with suppress(OSError, VolioError):  # or else it stays interrupted
-                _take_back(volume, Entry(changes, {}))
-                remove(journal.pending)
-            raise
-    original = checkout.original.reshape(shape_of(box))
-    written = [(original[relative(patch.box, start_of(box))], patch.values) for patch in patches]
-    checkout._written_over = [(part, part.copy()) for part, _ in written]
-    for part, values in written:
-        part[...] = values
+        with interrupts_deferred():  # it is soon done, and taking it back would take as long
+            _write_journalled(volume, changes, journal)
+            checkout.note_written(patches, box)
     return _count(changes)
+
+
+def _write_journalled(volume: Multiscale, changes: Sequence[Change], journal: Journal) -> None:
+    try:
+        journal.begin(volume, changes)
+        write_levels(volume, _patches(changes, len(volume)))
+        journal.finish()
+    except BaseException:
+        with suppress(OSError, VolioError):  # or else it stays interrupted
+            _take_back(volume, Entry(changes, {}))
+            remove(journal.pending)
+        raise
 
 
 def undo_write_back(source: Array | Multiscale) -> int:
@@ -199,16 +204,17 @@ def undo_write_back(source: Array | Multiscale) -> int:
             raise ConflictError(
                 f"{origin.label} was replaced, or edited there again; nothing was undone"
             )
-        if not is_interrupted:
-            rename(journal.last, journal.pending)
-        try:
-            _take_back(volume, entry)
-        except BaseException:
-            with suppress(OSError, VolioError):
-                if not is_interrupted and _still_stands(volume, entry):
-                    journal.finish()
-            raise
-        remove(journal.pending)
+        with interrupts_deferred():
+            if not is_interrupted:
+                rename(journal.last, journal.pending)
+            try:
+                _take_back(volume, entry)
+            except BaseException:
+                with suppress(OSError, VolioError):
+                    if not is_interrupted and _still_stands(volume, entry):
+                        journal.finish()
+                raise
+            remove(journal.pending)
     return _count(entry.changes)
 
 

@@ -88,4 +88,5 @@ class _BuiltPyramid(ZarrDestination):
         super().write(array, steps, workspace, progress)
         if SourceState.of(array) != state:
             raise ConflictError(f"{array.label} changed while its pyramid was being built")
-        state.store(self.slot.draft(workspace).target)
+        draft = self.slot.draft(workspace).target
+        state.with_pyramid(draft).store(draft)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -33,7 +33,7 @@ from napari_volio.arrays.boxes import (
 from napari_volio.arrays.source import Piece, Voxels
 from napari_volio.arrays.stored import Stored
 from napari_volio.arrays.threads import Task, run_all
-from napari_volio.errors import ConflictError, CorruptDataError, DatasetNotFoundError
+from napari_volio.errors import ConflictError, CorruptDataError, DatasetNotFoundError, VolioError
 from napari_volio.formats import hdf5_parts
 from napari_volio.formats.hdf5_file import Address, read_file, read_files, resolve_links, updating
 from napari_volio.formats.hdf5_filters import Filters
@@ -84,6 +84,7 @@ class Hdf5Dataset(Stored):
         locations = [address.location, *self.other_locations()]
         super().__init__(label, shape, dataset.dtype, chunks, fill_value, locations, watch)
         self.address = address
+        self.transacted_files = (Path(os.path.realpath(address.file)),)
         self.filters = Filters.of(dataset)
         self._storage = _storage_of(dataset)
         self.edition = os.stat(address.file).st_ino, h5py.h5o.get_info(dataset.id).addr
@@ -133,12 +134,12 @@ class Hdf5Dataset(Stored):
     def read_rows(self, box: Box) -> Any:
         return read_file(self.address.file, lambda file: self.dataset(file)[box])
 
-    def files_under(self, box: Box) -> list[Path]:
-        return [Path(os.path.realpath(self.address.file))]
+    def files_under(self, box: Box) -> tuple[Path, ...]:
+        return self.transacted_files
 
     @property
     def written_with(self) -> Hashable:
-        return os.path.realpath(self.address.file)
+        return self.transacted_files
 
     def write_tasks(self, pieces: Sequence[Piece]) -> list[Task]:
         return [partial(_write_in_one_transaction, self.address.file, pieces)]
@@ -252,6 +253,23 @@ class Hdf5InParts(Hdf5Dataset):
         virtual = [part.address.location for part in self.virtual_parts]
         raw = [Path(os.path.realpath(part.path)) for part in self.raw_parts]
         return sorted({*virtual, *raw})
+
+    def further_locations(self) -> list[Path]:
+        """Those of parts that are links, or are made of parts themselves."""
+        found: set[Path] = set()
+        seen: set[Path] = set()
+        waiting = list(self.virtual_parts)
+        while waiting:
+            part = waiting.pop()
+            if part.address.location in seen:
+                continue
+            seen.add(part.address.location)
+            with suppress(VolioError):  # a read says what is missing
+                opened = open_dataset(resolve_links(part.address), part.label)
+                found.update(opened.locations)
+                if isinstance(opened, Hdf5InParts):
+                    waiting += opened.virtual_parts
+        return sorted(found)
 
     @property
     def layout(self) -> object:

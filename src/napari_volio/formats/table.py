@@ -12,7 +12,7 @@ from napari_volio.arrays.tree import Node
 from napari_volio.formats import klb, sequence
 from napari_volio.formats.store_tree import CONTAINER_SUFFIXES, container_root
 from napari_volio.storage.files import read_range
-from napari_volio.storage.locks import lock_beside, wait_until_free
+from napari_volio.storage.shared_files import let_writers_go_first
 from napari_volio.storage.stores.folder import METADATA_FILES, has_metadata, some_entries
 
 _HEAD_BYTES = 2**14
@@ -99,7 +99,7 @@ FORMATS = (
 def _head(path: Path) -> bytes:
     if not path.is_file():  # reading a pipe would hang
         return b""
-    wait_until_free(lock_beside(path.resolve()))  # on Windows, our writer's lock would refuse us
+    let_writers_go_first([path.resolve()])  # on Windows, our writer's lock would refuse us
     return read_range(path, slice(0, _HEAD_BYTES))
 
 

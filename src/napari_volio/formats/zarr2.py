@@ -57,9 +57,10 @@ def parse_fill_value(value: Any, dtype: np.dtype[Any]) -> Any:
     if isinstance(value, str):
         is_whole = dtype.kind != "f" and value.lstrip("-").isdecimal()
         value = int(value) if is_whole else float(value)
+    stated = np.array(0 if value is None else value)
     with np.errstate(invalid="ignore", over="ignore"):
-        fill_value = np.array(value or 0).astype(dtype).reshape(())
-    if dtype.kind != "f" and fill_value.item() != np.array(value or 0).item():
+        fill_value = stated.astype(dtype).reshape(())
+    if dtype.kind != "f" and fill_value.item() != stated.item():
         raise ValueError(f"the fill value {value} does not fit the type {dtype}")
     return fill_value
 

@@ -2,9 +2,12 @@
 
 import functools
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from napari_volio.errors import OptionError
+from napari_volio.storage.forks import ThreadLock
 
 Unit = str | None
 
@@ -14,12 +17,16 @@ _LENGTHS |= {"angstrom", "inch", "foot", "yard", "mile"}
 _TIMES = {f"{prefix}second" for prefix in ("", *_PREFIXES.split())} | {"minute", "hour", "day"}
 # What microscopists mean by these is not what pint means.
 _ALIASES = {"a": "angstrom", "å": "angstrom", "micron": "um", "microns": "um"}
+_one_user = ThreadLock()
 
 
-def _registry() -> Any:
-    import pint  # slow to import, and most daisy data has no unit
+@contextmanager
+def _registry() -> Iterator[Any]:
+    """For one thread at a time: while pint loads its units, another would find none."""
+    with _one_user:
+        import pint  # slow to import, and most daisy data has no unit
 
-    return pint.get_application_registry()
+        yield pint.get_application_registry()
 
 
 def parse_unit(text: object) -> Unit:
@@ -35,7 +42,8 @@ def _parse(text: str) -> Unit:
     if not word.isalpha():
         return None
     try:
-        name = _registry().get_name(word)
+        with _registry() as registry:
+            name = registry.get_name(word)
     except (AttributeError, ValueError):  # pint's UndefinedUnitError is an AttributeError
         return None
     return str(name) if name in _LENGTHS or name in _TIMES else None
@@ -62,11 +70,13 @@ def unit_ratio(unit: Unit, target: Unit) -> float:
     """How many `target` make one `unit`; 1 unless both are lengths or both are times."""
     if unit == target or not any({unit, target} <= kind for kind in (_LENGTHS, _TIMES)):
         return 1
-    return float(f"{_registry().Quantity(1, unit).to(target).magnitude:.12g}")
+    with _registry() as registry:
+        return float(f"{registry.Quantity(1, unit).to(target).magnitude:.12g}")
 
 
 def unit_symbol(unit: Unit) -> str:
     """An ASCII symbol such as "nm" or "um", as N5 tools expect; "" for no unit."""
     if unit is None or unit == "angstrom":
         return unit or ""
-    return re.sub("[µμ]", "u", _registry().get_symbol(unit))
+    with _registry() as registry:
+        return re.sub("[µμ]", "u", registry.get_symbol(unit))

@@ -20,9 +20,9 @@ from napari_volio.gui.controls import align_labels, button, column, plain_label,
 from napari_volio.gui.dialogs import confirm, notifying
 from napari_volio.gui.frame import Frame
 from napari_volio.gui.jobs import JobBar
-from napari_volio.gui.layers import transform_options
+from napari_volio.gui.layers import refresh_layers, transform_options
 from napari_volio.gui.notifications import show_info
-from napari_volio.gui.region_picker import VIEW, RegionPicker, follow_layers, volume_layers
+from napari_volio.gui.region_picker import VIEW, RegionPicker, follow_layers
 from napari_volio.gui.shown import shown_in
 from napari_volio.gui.volumes import layer_axes, volume_of
 
@@ -143,9 +143,7 @@ class EditWidget(Container):
 
     def _refresh(self, verb: str, count: int) -> None:
         cache.clear()
-        for layer in filter(shown_in, volume_layers(self._viewer)):
-            if isinstance(layer, Labels):
-                layer.refresh()
+        refresh_layers(self._viewer)
         if self.source.value is not None:
             self.source.value.visible = True
         show_info(f"{verb} {count:,} voxels")

@@ -22,6 +22,7 @@ from napari_volio.errors import NotAVolumeError, warn
 from napari_volio.formats import sequence
 from napari_volio.formats.table import format_of, is_container_spec
 from napari_volio.gui.layers import LayerData, layer_count, layer_data, refresh_layers
+from napari_volio.gui.notifications import show_warning
 from napari_volio.storage.locations import absolute, is_url, without_credentials
 from napari_volio.storage.stores.folder import METADATA_FILES
 
@@ -93,12 +94,16 @@ def _has_true_ids(volume: Multiscale) -> bool:
 
 
 def _show_outdated(label: str, viewer: Any) -> None:
-    """Called on another thread, when a long check of a built pyramid has failed."""
-    warn(f"{label} has changed since its pyramid was built, which is no longer used; build again")
+    """It may be called on another thread, after a long check."""
+
+    def show() -> None:
+        show_warning(f"The pyramid of {label} is out of date, and not used; build it again")
+        refresh_layers(viewer)
+
     if viewer is not None:
         from superqt.utils import ensure_main_thread
 
-        ensure_main_thread(refresh_layers)(viewer)
+        ensure_main_thread(show)()
 
 
 def _first_few(found: Iterator[Multiscale], label: str) -> list[Multiscale]:

@@ -98,7 +98,10 @@ def _is_free(lock: Path, wait: bool) -> bool:
             with _marker_file(lock, wait):
                 return True
         with _opened(lock, os.O_RDONLY) as opened, system_lock(opened, shared=True, wait=wait):
-            return True
+            pass
+        if os.name == "nt":  # its holder could not remove it while we had it open
+            _discard(lock)
+        return True
     except BlockingIOError:
         return False
     except BusyError:

@@ -12,6 +12,7 @@ import io
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,14 +20,17 @@ from napari_volio.errors import BusyError, CorruptDataError, DestinationError, V
 from napari_volio.storage import retrying
 from napari_volio.storage.files import open_file, remove
 from napari_volio.storage.forks import kept_from_children
+from napari_volio.storage.interrupts import interrupts_deferred
 from napari_volio.storage.locks import is_held, lock_beside, locked, wait_until_free
 from napari_volio.storage.staging import is_draft
-from napari_volio.storage.system_locks import NoLocksError, system_lock
+from napari_volio.storage.system_locks import NoLocksError, is_gate_apart, system_lock
 from napari_volio.storage.transactions import Transaction
 from napari_volio.storage.undo_log import State, UndoLog, log_of
 from napari_volio.storage.watching import stamp
 
 T = TypeVar("T")
+
+_is_past_a_gate = ContextVar("is_past_a_gate", default=False)
 
 
 class _DisturbedError(BusyError):
@@ -62,6 +66,7 @@ def read_between_writes(paths: Iterable[Path], read: Callable[[], T]) -> T:
 
     def attempt() -> T:
         with ExitStack() as stack:
+            let_writers_go_first(files)
             ungated = [path for path in files if not _enter(path, path in disturbed, stack)]
             before: dict[Path, object] = {path: stamp(path) for path in files}
             try:
@@ -83,20 +88,39 @@ def read_between_writes(paths: Iterable[Path], read: Callable[[], T]) -> T:
     )
 
 
+@contextmanager
+def writers_held_off(paths: Iterable[Path]) -> Iterator[None]:
+    """Keep our writers from `paths`, so that many `read_between_writes` see a single state."""
+    files = sorted(set(paths))
+    let_writers_go_first(files)
+    with ExitStack() as stack:
+        for path in files:
+            with suppress(FileNotFoundError):  # the read itself says so
+                if _enter(path, False, stack):
+                    stack.callback(_is_past_a_gate.reset, _is_past_a_gate.set(True))
+        yield
+
+
+def let_writers_go_first(paths: Iterable[Path]) -> None:
+    """Wait for our writers of `paths`, unless one of them may be waiting for this very read."""
+    if not _is_past_a_gate.get():
+        for path in paths:
+            wait_until_free(lock_beside(path))
+
+
 def _is_being_committed(path: Path) -> bool:
     return log_of(path).exists() and is_held(lock_beside(path))
 
 
 def _enter(path: Path, was_disturbed: bool, stack: ExitStack) -> bool:
     """Pass the gate of a file that is whole. False if the gate cannot be locked."""
-    wait_until_free(lock_beside(path))
     while True:
         with ExitStack() as entered:
             is_gated = _share_gate(path, entered)
             if was_disturbed and not is_gated:
                 with suppress(OSError):  # without locks, this is the only way to get a turn
                     entered.enter_context(locked(lock_beside(path)))
-            if not log_of(path).exists() or _is_whole_despite_log(path):
+            if not log_of(path).exists() or _is_whole_despite_log(path, is_gated):
                 stack.enter_context(entered.pop_all())
                 return is_gated
         _recover_for_reading(path)
@@ -116,10 +140,12 @@ def _share_gate(path: Path, stack: ExitStack) -> bool:
     return True
 
 
-def _is_whole_despite_log(path: Path) -> bool:
+def _is_whole_despite_log(path: Path, is_gated: bool) -> bool:
     """If so, the log is removed where that is permitted."""
+    if not is_gated and is_held(lock_beside(path)):
+        return False
     with suppress(FileNotFoundError), open_file(path) as file:
-        if is_held(lock_beside(path)) or UndoLog(path).state_of(file) != State.WHOLE:
+        if UndoLog(path).state_of(file) != State.WHOLE:
             return False
     with suppress(OSError), locked(lock_beside(path), wait=False):
         remove(log_of(path))
@@ -203,12 +229,14 @@ def _is_taken(error: Exception) -> bool:
 
 def _close_gate(path: Path, file: io.FileIO, stack: ExitStack) -> None:
     """Wait for our readers to leave. New ones stay out, since they let the lock file go first."""
+
+    def attempt() -> None:
+        # Only where it may be another program that is in the way is there a limit to the wait.
+        wait = is_gate_apart(file.fileno())
+        stack.enter_context(system_lock(file.fileno(), "gate", wait=wait))
+
     try:
-        retrying.retry(
-            lambda: stack.enter_context(system_lock(file.fileno(), "gate", wait=False)),
-            _is_taken,
-            retrying.FILE_IN_USE,
-        )
+        retrying.retry(attempt, _is_taken, retrying.FILE_IN_USE)
     except BlockingIOError:
         raise _open_elsewhere(path) from None
 
@@ -245,17 +273,16 @@ def transaction(
     OSError
         If the disk fails or is full.
     """
-    with _alone_with(path, check) as file:
-        changes = Transaction(path, file)
+    with _alone_with(path, check) as file, interrupts_deferred() as heed_interrupt:
+        changes = Transaction(path, file, heed_interrupt)
         try:
-            with changes.interruptions_kept():
-                try:
-                    yield changes
-                except VolioError:
-                    raise
-                except Exception:
-                    changes.check()  # the cause, if the library has stumbled over its effects
-                    raise
+            try:
+                yield changes
+            except VolioError:
+                raise
+            except Exception:
+                changes.check()  # the cause, if the library has stumbled over its effects
+                raise
             changes.commit(durable=not is_draft(path))
         except BaseException:
             changes.abandon()

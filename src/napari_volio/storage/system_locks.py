@@ -36,6 +36,18 @@ def system_lock(
             _unlock(descriptor, extent)
 
 
+def is_gate_apart(descriptor: int) -> bool:
+    """Whether no lock on the whole file can be what covers its gate just now."""
+    if sys.platform != "linux":
+        return sys.platform == "win32"
+    try:
+        _set_byte(descriptor, _GATE_BYTE + 1, fcntl.F_WRLCK, wait=False)
+        _set_byte(descriptor, _GATE_BYTE + 1, fcntl.F_UNLCK, wait=False)
+    except OSError:
+        return False
+    return True
+
+
 if sys.platform == "win32":
     import ctypes
     import msvcrt
@@ -83,16 +95,16 @@ else:
     _UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)
     _GATE_BYTE = 2**62
 
-    def _set_gate(descriptor: int, kind: int, wait: bool) -> None:
+    def _set_byte(descriptor: int, offset: int, kind: int, wait: bool) -> None:
         # Unlike POSIX's own range locks, these survive the closing of another descriptor.
         if sys.platform == "linux":
-            request = struct.pack("hhqqi4x", kind, os.SEEK_SET, _GATE_BYTE, 1, 0)
+            request = struct.pack("hhqqi4x", kind, os.SEEK_SET, offset, 1, 0)
             fcntl.fcntl(descriptor, fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK, request)
 
     def _lock(descriptor: int, extent: Extent, shared: bool, wait: bool) -> None:
         try:
             if extent == "gate" and sys.platform == "linux":
-                _set_gate(descriptor, fcntl.F_RDLCK if shared else fcntl.F_WRLCK, wait)
+                _set_byte(descriptor, _GATE_BYTE, fcntl.F_RDLCK if shared else fcntl.F_WRLCK, wait)
             else:
                 kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
                 fcntl.flock(descriptor, kind if wait else kind | fcntl.LOCK_NB)
@@ -105,6 +117,6 @@ else:
 
     def _unlock(descriptor: int, extent: Extent) -> None:
         if extent == "gate" and sys.platform == "linux":
-            _set_gate(descriptor, fcntl.F_UNLCK, wait=False)
+            _set_byte(descriptor, _GATE_BYTE, fcntl.F_UNLCK, wait=False)
         else:
             fcntl.flock(descriptor, fcntl.LOCK_UN)

@@ -6,11 +6,9 @@ old bytes are held back until the commit, which logs them before it applies them
 
 import io
 import os
-import signal
 import tempfile
-import threading
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -37,10 +35,12 @@ class Transaction:
         Where `file` is.
     file
         Open for reading and writing. The caller keeps other writers and readers away from it.
+    heed_interrupt
+        Raises if Ctrl-C was pressed, which HDF5 must not meet either.
     """
 
-    def __init__(self, path: Path, file: io.FileIO):
-        self._path, self._file = path, file
+    def __init__(self, path: Path, file: io.FileIO, heed_interrupt: Callable[[], None]):
+        self._path, self._file, self._heed_interrupt = path, file, heed_interrupt
         self._status_before = os.fstat(file.fileno())
         self._size = self._old_size = self._size_on_disk = self._status_before.st_size
         self._position = 0
@@ -117,26 +117,7 @@ class Transaction:
         """Raise the error that a read or write met, if any. Call this often, to stop early."""
         if self._failure is not None:
             raise self._failure
-
-    @contextmanager
-    def interruptions_kept(self) -> Iterator[None]:
-        """Make Ctrl-C a failure like any other, since HDF5 must not meet that exception either."""
-        handlers: dict[int, Any] = {}
-
-        def keep(number: int, frame: Any) -> None:
-            with self._failure_kept():
-                handlers[number](number, frame)
-
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                if callable(signal.getsignal(number)):
-                    handlers[number] = signal.getsignal(number)
-                    signal.signal(number, keep)
-        try:
-            yield
-        finally:
-            for kept, handler in handlers.items():
-                signal.signal(kept, handler)
+        self._heed_interrupt()
 
     def commit(self, durable: bool = True) -> None:
         """Make all changes take effect. If this raises, call `abandon`.
@@ -198,7 +179,8 @@ class Transaction:
         try:
             yield
         except BaseException as error:
-            self._failure = self._failure or error
+            # Its frames would keep buffers alive that HDF5 is about to free.
+            self._failure = self._failure or error.with_traceback(None)
 
     @contextmanager
     def _changing_the_file(self) -> Iterator[None]:

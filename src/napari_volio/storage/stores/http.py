@@ -1,6 +1,7 @@
 """Containers on a web server. Only "not found" means that a chunk is unwritten."""
 
 import hashlib
+import re
 import secrets
 from collections.abc import Callable
 from functools import partial
@@ -188,8 +189,19 @@ class HttpStore(Store):
             if status in _PASSING_STATUSES:
                 raise _PassingError(message)
             raise DeniedError(message) if status == 403 else RemoteError(message)
+        if status == 206 and not _is_range(response.headers.get("Content-Range", ""), span, body):
+            raise RemoteError(f"{label}: the server sent other bytes than were asked for")
         data = bytes(body if status == 206 or span == EVERYTHING else body[span])
         return Reply(data, response.headers.get("ETag"), response.headers.get("Last-Modified"))
+
+
+def _is_range(stated: str, span: slice, body: bytearray) -> bool:
+    """Whether a reply, by its Content-Range, is `span` of its object."""
+    match = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+|\*)", stated.strip())
+    if match is None or int(match[2]) + 1 - int(match[1]) != len(body):
+        return False
+    size = int(match[2]) + 1 if match[3] == "*" else int(match[3])
+    return span.indices(size)[:2] == (int(match[1]), int(match[2]) + 1)
 
 
 def _fingerprint(reply: Reply) -> object:
