@@ -17,6 +17,11 @@ class Handler(SimpleHTTPRequestHandler):
         status = fault.pop(0) if isinstance(fault, list) and fault else fault
         if status == "silence":
             self.server.closing.wait(5)
+        elif status == "first bytes":  # whichever range was asked for
+            self.send_response(206)
+            self.send_header("Content-Range", "bytes 0-99/10000")
+            self.end_headers()
+            self.wfile.write(bytes(100))
         elif status:
             self.send_error(status)
         else:
@@ -35,7 +40,7 @@ class Handler(SimpleHTTPRequestHandler):
 
 @contextmanager
 def web_server(folder):
-    """`faults` maps a path, or "*", to a status, a list of them, or "silence"."""
+    """`faults` maps a path, or "*", to a status, a list of them, "silence" or "first bytes"."""
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as httpd:
         httpd.requests, httpd.headers, httpd.faults, httpd.not_found = [], [], {}, 404
         httpd.closing = threading.Event()

@@ -1,6 +1,7 @@
 """Every level of a volume tells the truth about level 0."""
 
 import os
+import shutil
 import tracemalloc
 from fractions import Fraction
 
@@ -177,3 +178,49 @@ def test_far_apart_points_cost_only_their_chunks(tmp_path):
         assert view[ends, ends, ends].tolist() == [7, 8]
 
     assert peak_memory(read_and_paint) < 2**25
+
+
+@pytest.mark.parametrize("container", ["a.zarr", "a.n5", "a.h5"])
+def test_a_handle_from_before_its_pyramid_got_more_levels(tmp_path, container):
+    data, path = IDS.copy(), tmp_path / container
+    export_roi(in_memory(data), None, path, "labels", pyramid=False, chunks=(2, 16, 64))
+    old = open_ds(path, "labels", "r+")
+    volume = export_roi(in_memory(data), None, path, "labels", overwrite=True, chunks=(2, 16, 64))
+    old[REGION] = data[REGION.to_slices()] = 9
+    assert_follows(volume, data, tmp_path, "labels")
+
+
+@pytest.mark.parametrize("event", ["source made anew", "pyramid deleted"])
+def test_an_open_layer_outlives_its_built_pyramid(tmp_path, drop, event):
+    path, data = w.write_zarr(tmp_path / "a.zarr", "labels", IDS), IDS
+    volio.build_pyramid(open_ds(path))
+    levels = shown(drop, path)
+    if event == "pyramid deleted":
+        shutil.rmtree(tmp_path / "a.zarr.volio-pyramid.zarr")
+    else:
+        data = IDS + 1
+        shutil.rmtree(path)
+        w.write_zarr(path, "labels", data)
+    volio.cache.clear()
+    assert_follows(levels, data, tmp_path, "labels")
+
+
+def test_a_built_pyramid_that_has_lost_a_chunk_is_not_used(tmp_path, drop):
+    path = w.write_zarr(tmp_path / "a.zarr", "labels", IDS)
+    volio.build_pyramid(open_ds(path))
+    assert len(shown(drop, path)) > 1
+    files = (tmp_path / "a.zarr.volio-pyramid.zarr").rglob("0")
+    next(file for file in files if file.is_file()).unlink()
+    assert len(shown(drop, path)) == 1
+
+
+def test_replacing_one_level_of_a_pyramid_is_pointed_out(tmp_path):
+    export_roi(in_memory(IDS), None, tmp_path / "a.zarr", "labels")
+    with pytest.warns(volio.VolioWarning, match="other levels"):
+        volio.prepare_ds(tmp_path / "a.zarr", "labels/s0", WHOLE, (1, 1, 1), "u8", delete=True)
+
+
+def test_the_mean_of_the_largest_floats(tmp_path):
+    largest = np.finfo("f8").max
+    volume = export_roi(in_memory(np.full((2, 600), largest)), None, tmp_path / "a.zarr", "raw")
+    assert (volume[1].to_ndarray() == largest).all()

@@ -324,7 +324,7 @@ def test_an_image_codecs_chunk_keeps_its_shape(tmp_path, codec):
     options = {"chunks": (1, 256, 256), "compressors": getattr(imagecodecs.numcodecs, codec)()}
     path = w.write_zarr(tmp_path / "a.zarr", "a", np.ones((1, 256, 256), "u1"), **options)
     open_ds(path, mode="r+")[Roi((0, 0, 0), (1, 128, 256))] = 200
-    image = imagecodecs.imread(path / "a/0.0.0", codec=codec.lower())
+    image = getattr(imagecodecs, f"{codec.lower()}_decode")((path / "a/0.0.0").read_bytes())
     assert (image.shape, image[0, 0], image[-1, -1]) == ((256, 256), 200, 1)
     assert zarr.open_array(path / "a", mode="r")[0, 5, 5] == 200
 
@@ -340,3 +340,18 @@ def test_a_truncated_shard_is_neither_read_nor_written_into(tmp_path):
         with pytest.raises(volio.CorruptDataError, match="checksum"):
             use()
     assert shard.read_bytes() == before
+
+
+def test_a_plane_that_was_saved_with_the_description_of_its_stack(tmp_path):
+    description = "ImageJ=1.54f\nimages=6\nslices=6\n"
+    tifffile.imwrite(tmp_path / "a.tif", DATA[0], description=description, metadata=None)
+    with pytest.warns(volio.VolioWarning, match="1 of the 6 planes"):
+        np.testing.assert_array_equal(open_ds(tmp_path / "a.tif").to_ndarray(), DATA[0])
+
+
+def test_a_server_that_sends_another_range(tmp_path, server):
+    w.write_zarr(tmp_path / "a.zarr", "a", DATA, version=3, chunks=(1, 32, 32), shards=DATA.shape)
+    array = open_ds(f"{server.url}/a.zarr", "a")
+    server.faults["/a.zarr/a/c/0/0/0"] = "first bytes"
+    with pytest.raises(volio.RemoteError, match="other bytes"):
+        array[Roi((2, 0, 0), (1, 32, 32))].to_ndarray()

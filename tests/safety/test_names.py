@@ -199,3 +199,36 @@ def test_output_that_is_redirected_in_a_code_page(tmp_path):
     for words in (["export", path, tmp_path / "b.zarr"], ["info", tmp_path / "b.zarr"]):
         run = subprocess.run([*command, *words], capture_output=True, env=environment)
         assert run.returncode == 0 and rb"\u03b2" in run.stdout, run.stderr
+
+
+@pytest.mark.parametrize("middle", ["virtual", "link"])
+def test_the_source_under_two_layers_of_hdf5_parts(tmp_path, middle):
+    def make_virtual(path, part):
+        layout = h5py.VirtualLayout(DATA.shape, DATA.dtype)
+        layout[...] = h5py.VirtualSource(part.name, "raw", DATA.shape)
+        with h5py.File(path, "w") as file:
+            file.create_virtual_dataset("raw", layout)
+
+    bottom = w.write_h5(tmp_path / "bottom.h5", "raw", DATA)
+    if middle == "virtual":
+        make_virtual(tmp_path / "middle.h5", bottom)
+    else:
+        with h5py.File(tmp_path / "middle.h5", "w") as file:
+            file["raw"] = h5py.ExternalLink(bottom.name, "raw")
+    make_virtual(tmp_path / "top.h5", tmp_path / "middle.h5")
+    assert_protected(tmp_path, open_ds(tmp_path / "top.h5"), bottom, "raw")
+
+
+def test_the_source_behind_a_z5py_dataset(tmp_path):
+    z5py = pytest.importorskip("z5py")
+    path = w.write_n5(tmp_path / "a.n5", "g/raw", DATA)
+    dataset = z5py.File(str(path), "r")["g"]["raw"]
+    assert_protected(tmp_path, Array(dataset, WHOLE, (1, 1, 1)), path, "g/raw")
+
+
+@pytest.mark.parametrize("name", ["x" * 300, "undecodable \udcff"], ids=["long", "undecodable"])
+def test_a_name_that_no_file_can_have(tmp_path, source, name):
+    before = w.snapshot(tmp_path)
+    with pytest.raises(volio.DestinationError, match=r"b\.zarr"):
+        export_roi(source, PART, tmp_path / "b.zarr", name)
+    assert w.snapshot(tmp_path) == before
