@@ -152,6 +152,17 @@ def test_a_journal_that_is_copied_with_its_file_still_applies(tmp_path):
     np.testing.assert_array_equal(copy.to_ndarray(), IDS)
 
 
+def test_an_undo_after_most_labels_around_the_edit_have_changed(tmp_path):
+    volume, expected = store(tmp_path / "a.h5"), IDS.copy()
+    checkout = volio.check_out(volume, WHOLE)
+    checkout.voxels[0, 0, 0] += 1
+    volio.write_back(checkout)
+    expected[1:] += 1
+    open_ds(tmp_path / "a.h5", mode="r+")[Roi((1, 0, 0), (3, 16, 600))] = expected[1:]
+    assert volio.undo_write_back(volume) == 1
+    np.testing.assert_array_equal(volume[0].to_ndarray(), expected)
+
+
 def test_an_export_after_an_interrupted_write_back_is_refused(tmp_path):
     store(tmp_path / "a.zarr")
     run_script(INTERRUPTED, tmp_path / "a.zarr")
