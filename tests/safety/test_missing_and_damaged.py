@@ -21,7 +21,7 @@ import zarr
 from killing import start_script
 
 import napari_volio as volio
-from napari_volio import Roi, export_roi, open_ds
+from napari_volio import Roi, open_ds
 
 DATA = w.noise((6, 32, 32))
 
@@ -160,38 +160,6 @@ def test_a_link_to_chunks_on_a_disk_that_is_gone(tmp_path):
     (path / "a/1").symlink_to(tmp_path / "unplugged")
     with pytest.raises(volio.CorruptDataError, match="link"):
         open_ds(path).to_ndarray()
-
-
-@pytest.mark.parametrize("version", [2, 3])
-def test_a_server_that_loses_the_dataset(tmp_path, server, version):
-    w.write_zarr(tmp_path / "a.zarr", "raw", DATA, version=version)
-    array = open_ds(f"{server.url}/a.zarr/raw")
-    server.faults["*"] = 404
-    for read in (array.to_dask().compute, lambda: export_roi(array, None, tmp_path / "b.n5", "b")):
-        with pytest.raises(volio.RemoteError):
-            read()
-    assert not (tmp_path / "b.n5").exists()
-
-
-def test_a_server_whose_dataset_is_replaced(tmp_path, server):
-    w.write_zarr(tmp_path / "a.zarr", "raw", DATA, {"offset": [0, 0, 0]})
-    array = open_ds(f"{server.url}/a.zarr/raw")
-    w.write_zarr(tmp_path / "a.zarr", "raw", DATA.view("i2"), overwrite=True)
-    with pytest.raises(volio.ConflictError):
-        array.to_ndarray()
-
-
-def test_a_server_that_denies_the_attributes(tmp_path, server):
-    w.write_zarr(tmp_path / "a.zarr", "raw", DATA, {"resolution": [40, 4, 4]})
-    server.faults["/a.zarr/raw/.zattrs"] = 403
-    with pytest.raises(volio.RemoteError, match=r"\.zattrs"):
-        open_ds(f"{server.url}/a.zarr/raw")
-
-
-def test_a_server_that_denies_whatever_it_lacks(tmp_path, server):
-    w.write_n5(tmp_path / "a.n5", "raw", DATA)
-    server.not_found = 403
-    np.testing.assert_array_equal(open_ds(f"{server.url}/a.n5/raw").to_ndarray(), DATA)
 
 
 @pytest.mark.parametrize(("version", "file"), [(2, ".zarray"), (3, "zarr.json")])
@@ -347,11 +315,3 @@ def test_a_plane_that_was_saved_with_the_description_of_its_stack(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", DATA[0], description=description, metadata=None)
     with pytest.warns(volio.VolioWarning, match="1 of the 6 planes"):
         np.testing.assert_array_equal(open_ds(tmp_path / "a.tif").to_ndarray(), DATA[0])
-
-
-def test_a_server_that_sends_another_range(tmp_path, server):
-    w.write_zarr(tmp_path / "a.zarr", "a", DATA, version=3, chunks=(1, 32, 32), shards=DATA.shape)
-    array = open_ds(f"{server.url}/a.zarr", "a")
-    server.faults["/a.zarr/a/c/0/0/0"] = "first bytes"
-    with pytest.raises(volio.RemoteError, match="other bytes"):
-        array[Roi((2, 0, 0), (1, 32, 32))].to_ndarray()

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,25 +16,27 @@ from napari_volio.arrays.array import Array
 from napari_volio.arrays.boxes import Box, cut, relative, shape_of, shifted, start_of
 from napari_volio.arrays.levels import (
     Patch,
-    Step,
-    bounding_box,
     patch_between,
     patches_for_levels,
-    takes_commonest,
 )
 from napari_volio.arrays.multiscale import Multiscale, as_multiscale
 from napari_volio.arrays.source import Source, Voxels
 from napari_volio.arrays.stored import verify_all
-from napari_volio.arrays.threads import run_all
 from napari_volio.arrays.tracing import box_within
 from napari_volio.arrays.traits import Origin
 from napari_volio.datasets.level_writes import edit_lock, write_levels
 from napari_volio.datasets.opening import stored_volume
+from napari_volio.editing.changes import (
+    changes_from,
+    edited_voxels,
+    patches_from,
+    still_stands,
+    take_back,
+)
 from napari_volio.editing.interruptions import refuse_if_interrupted
 from napari_volio.editing.journal import Change, Entry, Journal
 from napari_volio.errors import (
     ConflictError,
-    CorruptDataError,
     DatasetNotFoundError,
     LimitError,
     OptionError,
@@ -156,21 +157,21 @@ def write_back(checkout: Checkout, voxels: ArrayLike | None = None) -> int:
         patches = _edits(checkout, edited, volume[0].source, box)
         if not patches:
             return 0
-        changes = _changes(volume, patches_for_levels(volume, patches, labels=True))
+        changes = changes_from(volume, patches_for_levels(volume, patches, labels=True))
         with interrupts_deferred():  # it is soon done, and taking it back would take as long
             _write_journalled(volume, changes, journal)
             checkout.note_written(patches, box)
-    return _count(changes)
+    return edited_voxels(changes)
 
 
 def _write_journalled(volume: Multiscale, changes: Sequence[Change], journal: Journal) -> None:
     try:
         journal.begin(volume, changes)
-        write_levels(volume, _patches(changes, len(volume)))
+        write_levels(volume, patches_from(changes, len(volume)))
         journal.finish()
     except BaseException:
         with suppress(OSError, VolioError):  # or else it stays interrupted
-            _take_back(volume, Entry(changes, {}))
+            take_back(volume, Entry(changes, {}))
             remove(journal.pending)
         raise
 
@@ -200,7 +201,7 @@ def undo_write_back(source: Array | Multiscale) -> int:
             raise DatasetNotFoundError(f"{origin.label} has no write-back to undo")
         is_interrupted = journal.pending.exists()
         entry = journal.read(journal.pending if is_interrupted else journal.last, volume)
-        if entry is None or not (is_interrupted or _still_stands(volume, entry, level=0)):
+        if entry is None or not (is_interrupted or still_stands(volume, entry, level=0)):
             raise ConflictError(
                 f"{origin.label} was replaced, or edited there again; nothing was undone"
             )
@@ -208,14 +209,14 @@ def undo_write_back(source: Array | Multiscale) -> int:
             if not is_interrupted:
                 rename(journal.last, journal.pending)
             try:
-                _take_back(volume, entry)
+                take_back(volume, entry)
             except BaseException:
                 with suppress(OSError, VolioError):
-                    if not is_interrupted and _still_stands(volume, entry):
+                    if not is_interrupted and still_stands(volume, entry):
                         journal.finish()
                 raise
             remove(journal.pending)
-    return _count(entry.changes)
+    return edited_voxels(entry.changes)
 
 
 def _stored(array: Array) -> tuple[Multiscale, Origin, Path]:
@@ -279,74 +280,3 @@ def _edits(checkout: Checkout, edited: Voxels, source: Source, box: Box) -> list
                 if patch := patch_between(part_box, old[part], new[part].copy()):
                     patches.append(patch)
     return patches
-
-
-def _changes(volume: Multiscale, patches: Sequence[Sequence[Patch]]) -> list[Change]:
-    """The chunks that `patches` change, each of which lies within one. Level 0 comes first."""
-    changes: list[Change] = []
-
-    def add(level: int, source: Source, patch: Patch) -> None:
-        columns = zip(patch.box, source.chunks, source.chunk_phase, source.shape, strict=True)
-        spans = []
-        for span, step, phase, size in columns:
-            start = span.start - (span.start + phase) % step
-            spans.append(slice(max(0, start), min(size, start + step)))
-        chunk = tuple(spans)
-        before = source.read(chunk)
-        after = before.copy()
-        after[relative(patch.box, start_of(chunk))] = patch.values
-        if not np.array_equal(before, after):
-            changes.append(Change(level, chunk, before, after))
-
-    for level, own in enumerate(patches):
-        run_all([partial(add, level, volume[level].source, patch) for patch in own])
-    return changes
-
-
-def _patches(changes: Sequence[Change], depth: int) -> list[list[Patch]]:
-    patches: list[list[Patch]] = [[] for _ in range(depth)]
-    for level, box, before, after in changes:
-        patches[level] += filter(None, [patch_between(box, before, after)])
-    return patches
-
-
-def _count(changes: Sequence[Change]) -> int:
-    return sum(int((item.before != item.after).sum()) for item in changes if item.level == 0)
-
-
-def _still_stands(volume: Multiscale, entry: Entry, level: int | None = None) -> bool:
-    """Whether each voxel that `entry` changed, in `level` or in all, holds what it wrote."""
-    for change in entry.changes:
-        if level in (None, change.level):
-            differs = volume[change.level].source.read(change.box) != change.after
-            if differs[change.before != change.after].any():
-                return False
-    return True
-
-
-def _take_back(volume: Multiscale, entry: Entry) -> None:
-    """Restore the voxels that still hold what was written, so that others' later edits stay."""
-    journalled: list[list[Patch]] = [[] for _ in volume]
-    is_undisturbed = True
-    for level, box, before, after in entry.changes:
-        source = volume[level].source
-        try:
-            current = source.read(box)
-        except CorruptDataError:  # torn by the interruption
-            source.write(box, after)
-            current = after
-        is_undisturbed &= bool(((current == before) | (current == after)).all())
-        edited = before != after
-        if tight := bounding_box(edited):
-            restored = np.where(current == after, before, current)
-            journalled[level].append(
-                Patch(shifted(tight, start_of(box)), restored[tight], edited[tight])
-            )
-    # A level's old voxels are right again only if nothing near has been edited since, and if the
-    # level was there at the time. Otherwise it follows from the level above, as in a write-back.
-    depth = entry.identity.get("depth", len(volume)) if is_undisturbed else 1
-    patches: list[Sequence[Patch]] = [*journalled[:depth]]
-    for finer, coarser in zip(volume.levels[depth - 1 :], volume.levels[depth:], strict=False):
-        patches.append(Step(finer, coarser, takes_commonest(coarser, True)).follow(patches[-1]))
-    if changes := _changes(volume, patches):
-        write_levels(volume, _patches(changes, len(volume)))

@@ -1,0 +1,50 @@
+"""A server that loses, denies or garbles a dataset gives an error, never zeros."""
+
+import numpy as np
+import pytest
+import writers as w
+
+import napari_volio as volio
+from napari_volio import Roi, export_roi, open_ds
+
+DATA = w.noise((6, 32, 32))
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_server_that_loses_the_dataset(tmp_path, server, version):
+    w.write_zarr(tmp_path / "a.zarr", "raw", DATA, version=version)
+    array = open_ds(f"{server.url}/a.zarr/raw")
+    server.faults["*"] = 404
+    for read in (array.to_dask().compute, lambda: export_roi(array, None, tmp_path / "b.n5", "b")):
+        with pytest.raises(volio.RemoteError):
+            read()
+    assert not (tmp_path / "b.n5").exists()
+
+
+def test_a_server_whose_dataset_is_replaced(tmp_path, server):
+    w.write_zarr(tmp_path / "a.zarr", "raw", DATA, {"offset": [0, 0, 0]})
+    array = open_ds(f"{server.url}/a.zarr/raw")
+    w.write_zarr(tmp_path / "a.zarr", "raw", DATA.view("i2"), overwrite=True)
+    with pytest.raises(volio.ConflictError):
+        array.to_ndarray()
+
+
+def test_a_server_that_denies_the_attributes(tmp_path, server):
+    w.write_zarr(tmp_path / "a.zarr", "raw", DATA, {"resolution": [40, 4, 4]})
+    server.faults["/a.zarr/raw/.zattrs"] = 403
+    with pytest.raises(volio.RemoteError, match=r"\.zattrs"):
+        open_ds(f"{server.url}/a.zarr/raw")
+
+
+def test_a_server_that_denies_whatever_it_lacks(tmp_path, server):
+    w.write_n5(tmp_path / "a.n5", "raw", DATA)
+    server.not_found = 403
+    np.testing.assert_array_equal(open_ds(f"{server.url}/a.n5/raw").to_ndarray(), DATA)
+
+
+def test_a_server_that_sends_another_range(tmp_path, server):
+    w.write_zarr(tmp_path / "a.zarr", "a", DATA, version=3, chunks=(1, 32, 32), shards=DATA.shape)
+    array = open_ds(f"{server.url}/a.zarr", "a")
+    server.faults["/a.zarr/a/c/0/0/0"] = "first bytes"
+    with pytest.raises(volio.RemoteError, match="other bytes"):
+        array[Roi((2, 0, 0), (1, 32, 32))].to_ndarray()
