@@ -1,5 +1,6 @@
 """A read sees one state, and a write stores exactly what it was given or nothing."""
 
+import _thread
 import os
 import signal
 import threading
@@ -74,7 +75,7 @@ def test_ctrl_c_leaves_a_write_back_whole(tmp_path, monkeypatch, name, at):
     def interrupted_write(*arguments):
         calls.append(1)
         if len(calls) >= at:  # an impatient user presses it again and again
-            signal.raise_signal(signal.SIGINT)
+            _thread.interrupt_main()
         return write(*arguments)
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
