@@ -152,14 +152,18 @@ def test_a_tar_that_breaks_off(tmp_path, damage):
         open_ds(path)
 
 
-def test_a_link_to_chunks_on_a_disk_that_is_gone(tmp_path):
+@pytest.mark.parametrize("folder", ["a", "a/1"])
+def test_a_link_to_chunks_on_a_disk_that_is_gone(tmp_path, folder):
     if os.name == "nt":
         pytest.skip("links need privileges")
     path = w.write_n5(tmp_path / "a.n5", "a", DATA)
-    shutil.rmtree(path / "a/1")
-    (path / "a/1").symlink_to(tmp_path / "unplugged")
-    with pytest.raises(volio.CorruptDataError, match="link"):
-        open_ds(path).to_ndarray()
+    (path / folder).rename(tmp_path / "disk")
+    (path / folder).symlink_to(tmp_path / "disk")
+    array = open_ds(path)
+    np.testing.assert_array_equal(array.to_ndarray(), DATA)
+    shutil.rmtree(tmp_path / "disk")
+    with pytest.raises(volio.VolioError, match=r"a missing file|no longer there"):
+        array.to_ndarray()
 
 
 @pytest.mark.parametrize(("version", "file"), [(2, ".zarray"), (3, "zarr.json")])

@@ -73,8 +73,10 @@ class StoreNode(Node):
 
     @cached_property
     def _names(self) -> list[str]:
+        if self.is_array:
+            return []
         folder = self.store.path(self.path)
-        if self.is_array or (self.is_implicit and folder and holds_chunks(folder)):
+        if self.is_implicit and folder and holds_chunks(folder):
             return []
         with parsing(self.label, "the folder"):
             names = self.store.folders(self.path) or self._listed.under(self.path)
@@ -84,8 +86,10 @@ class StoreNode(Node):
         return self._names
 
     def load_child(self, name: str) -> Node | None:
+        if self.is_array:
+            return None
         folder = self.store.path(self.join(name))
-        if self.is_array or (folder and not folder.is_dir()):
+        if folder and not folder.is_dir():
             return None
         child = StoreNode(self.store, self, name)
         # A server that cannot list may have groups of which nothing shows.

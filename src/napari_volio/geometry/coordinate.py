@@ -15,8 +15,8 @@ Operand = Iterable[float | None] | float
 
 
 def _number(value: Any) -> float | None:
-    if value is None:
-        return None
+    if value is None or type(value) is int:  # by far the commonest, and quick to tell
+        return value
     if isinstance(value, numbers.Integral):
         return int(value)
     if not isinstance(value, numbers.Real) or not math.isfinite(value):

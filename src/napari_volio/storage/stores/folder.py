@@ -65,6 +65,11 @@ def some_chunks(folder: Path) -> Iterator[tuple[tuple[int, ...], int]]:
 class FolderStore(Store):
     kind = "a folder"
 
+    def __init__(self, location: str):
+        super().__init__(location)
+        # The folders that had metadata. If one goes, the watch over that metadata says so.
+        self._watched: set[str] = set()
+
     def _open(self, key: str) -> io.FileIO | None:
         path = f"{self.location}/{key}"
         try:
@@ -77,11 +82,11 @@ class FolderStore(Store):
         """A link to a disk that is gone must not pass for unwritten chunks."""
         while key:
             path = f"{self.location}/{key}"
-            if os.path.lexists(path):
-                if os.path.islink(path) and not os.path.exists(path):
-                    raise CorruptDataError(f"{path} is a link to a missing file")
-                return
+            if os.path.islink(path) and not os.path.exists(path):
+                raise CorruptDataError(f"{path} is a link to a missing file")
             key = key.rpartition("/")[0]
+            if key in self._watched or os.path.isdir(f"{self.location}/{key}"):
+                return
 
     def get(self, key: str, span: slice = EVERYTHING) -> bytes | None:
         file = self._open(key)
@@ -99,9 +104,13 @@ class FolderStore(Store):
 
     def document(self, key: str) -> Document | None:
         path = f"{self.location}/{key}"
-        watch, written = Watch.of_file(path), stamp(path)
+        watch, written = Watch(), stamp(path)
+        watch.add(path, partial(stamp, path), written)
         found = super().document(key)
-        return found and Document(found.content, watch, written)
+        if found is None:
+            return None
+        self._watched.add(key.rpartition("/")[0])
+        return Document(found.content, watch, written)
 
     def watch_for(self, key: str) -> Watch:
         watch, path = Watch(), f"{self.location}/{key}"
