@@ -203,8 +203,10 @@ class Hdf5Chunks(Hdf5Dataset):
     def _take(self, dataset: h5py.Dataset, index: Index) -> bytes | Voxels | None:
         try:
             skipped, data = dataset.id.read_direct_chunk(multiply(index, self.chunks))
-        except (RuntimeError, OSError, MemoryError):
-            pass  # unwritten or damaged; h5py's ordinary read tells which
+        except (RuntimeError, OSError, MemoryError, OverflowError, SystemError):
+            # Unwritten or damaged; h5py's ordinary read tells which. In a dataset with no chunks
+            # yet, h5py allocates a size that HDF5 has not set, so it fails in any of these ways.
+            pass
         else:
             if not skipped and self.filters.can_decode:
                 return bytes(data)
