@@ -4,6 +4,7 @@ import threading
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import boto3
 from moto.server import ThreadedMotoServer
@@ -22,10 +23,25 @@ class Handler(SimpleHTTPRequestHandler):
             self.send_header("Content-Range", "bytes 0-99/10000")
             self.end_headers()
             self.wfile.write(bytes(100))
+        elif status in ("ranges, total known", "ranges, total unknown"):
+            self.send_range(with_total=status == "ranges, total known")
         elif status:
             self.send_error(status)
         else:
             super().do_GET()
+
+    def send_range(self, with_total):
+        content = Path(self.translate_path(self.path)).read_bytes()
+        first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+        if first:
+            start, stop = int(first), int(last) + 1
+        else:
+            start, stop = len(content) - int(last), len(content)
+        self.send_response(206)
+        total = len(content) if with_total else "*"
+        self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{total}")
+        self.end_headers()
+        self.wfile.write(content[start:stop])
 
     def do_POST(self):
         self.rfile.read(int(self.headers["Content-Length"]))
@@ -40,7 +56,7 @@ class Handler(SimpleHTTPRequestHandler):
 
 @contextmanager
 def web_server(folder):
-    """`faults` maps a path, or "*", to a status, a list of them, "silence" or "first bytes"."""
+    """`faults` maps a path, or "*", to a status, a list of them, or a word that `Handler` knows."""
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as httpd:
         httpd.requests, httpd.headers, httpd.faults, httpd.not_found = [], [], {}, 404
         httpd.closing = threading.Event()

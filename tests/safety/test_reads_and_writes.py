@@ -4,7 +4,9 @@ import _thread
 import os
 import signal
 import threading
+from unittest.mock import MagicMock
 
+import h5py
 import numpy as np
 import pytest
 import writers as w
@@ -14,6 +16,7 @@ from killing import run_script
 import napari_volio as volio
 from napari_volio import Array, Roi, export_roi, prepare_ds
 from napari_volio.arrays.chunked import Chunked
+from napari_volio.formats.hdf5_array import Hdf5Chunks
 
 IDS = w.noise((4, 16, 600), "u4")
 WHOLE = Roi((0, 0, 0), IDS.shape)
@@ -120,3 +123,19 @@ print(*ThreadPoolExecutor(4).map(parse_unit, ["nm", "um", "mm", "ms"]))
         "millimeter",
         "millisecond",
     ]
+
+
+@pytest.mark.parametrize("failure", [MemoryError, OverflowError, SystemError])
+def test_an_hdf5_dataset_with_no_chunks_yet_reads_as_its_fill_value(tmp_path, monkeypatch, failure):
+    """Asked for such a chunk, h5py fails in one of these ways, by what was last in memory."""
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("a", IDS.shape, "u4", chunks=(2, 8, 300), fillvalue=7, compression=1)
+
+    def dataset_that_fails_so(leaf, file):
+        stand_in = MagicMock()
+        stand_in.id.read_direct_chunk.side_effect = failure
+        stand_in.__getitem__.side_effect = file["a"].__getitem__
+        return stand_in
+
+    monkeypatch.setattr(Hdf5Chunks, "dataset", dataset_that_fails_so)
+    np.testing.assert_array_equal(volio.open_ds(tmp_path / "a.h5", "a").to_ndarray(), 7)

@@ -48,3 +48,13 @@ def test_a_server_that_sends_another_range(tmp_path, server):
     server.faults["/a.zarr/a/c/0/0/0"] = "first bytes"
     with pytest.raises(volio.RemoteError, match="other bytes"):
         array[Roi((2, 0, 0), (1, 32, 32))].to_ndarray()
+
+
+@pytest.mark.parametrize("total", ["known", "unknown"])
+def test_a_server_that_sends_ranges_with_or_without_the_total(tmp_path, server, total):
+    w.write_zarr(tmp_path / "a.zarr", "a", DATA, version=3, chunks=(1, 32, 32), shards=DATA.shape)
+    array = open_ds(f"{server.url}/a.zarr", "a")
+    server.faults["/a.zarr/a/c/0/0/0"] = f"ranges, total {total}"
+    part = array[Roi((2, 0, 0), (1, 32, 32))].to_ndarray()
+    np.testing.assert_array_equal(part, DATA[2:3, :32, :32])
+    assert any(headers.get("Range", "").startswith("bytes=-") for headers in server.headers)
