@@ -64,7 +64,7 @@ def _levels_in(pyramid: FolderSlot, volume: Multiscale) -> list[Array]:
         placement = volume[-1].placement.coarser(level.voxel_size / made_from)
         origins = [array.origin for array in (level, *volume) if array.origin]
         origin = replace(
-            origins[1],
+            origins[1],  # that of the source's level 0
             level=index,
             locations=tuple(path for item in origins for path in item.locations),
             reduction="mode" if level.traits.is_labels else "mean",

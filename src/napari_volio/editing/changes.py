@@ -8,21 +8,13 @@ from functools import partial
 import numpy as np
 
 from napari_volio.arrays.boxes import relative, shifted, start_of
-from napari_volio.arrays.levels import (
-    Patch,
-    Step,
-    bounding_box,
-    patch_between,
-    takes_commonest,
-)
+from napari_volio.arrays.levels import Patch, Step, bounding_box, patch_between, takes_commonest
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.source import Source
 from napari_volio.arrays.threads import run_all
 from napari_volio.datasets.level_writes import write_levels
 from napari_volio.editing.journal import Change, Entry
-from napari_volio.errors import (
-    CorruptDataError,
-)
+from napari_volio.errors import CorruptDataError
 
 
 def changes_from(volume: Multiscale, patches: Sequence[Sequence[Patch]]) -> list[Change]:

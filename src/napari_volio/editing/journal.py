@@ -159,13 +159,17 @@ def _is_recognised(changes: Sequence[Change], finest: Array, share: float) -> bo
     """
     around = around_kept = edited = edited_kept = 0
     for level, box, before, after in changes:
+        if level != 0:
+            continue
         try:
-            current = finest.source.read(box) if level == 0 else None
+            current = finest.source.read(box)
         except CorruptDataError:  # torn by the interruption
-            current = None
-        if current is not None:
-            is_kept = (current == before) | (current == after)
-            is_around, is_edited = (before == after) & (before != 0), before != after
-            around, around_kept = around + is_around.sum(), around_kept + is_kept[is_around].sum()
-            edited, edited_kept = edited + is_edited.sum(), edited_kept + is_kept[is_edited].sum()
+            continue
+        is_kept = (current == before) | (current == after)
+        is_edited = before != after
+        is_around = ~is_edited & (before != 0)
+        around += is_around.sum()
+        around_kept += is_kept[is_around].sum()
+        edited += is_edited.sum()
+        edited_kept += is_kept[is_edited].sum()
     return bool(around_kept >= share * around and edited_kept >= share * edited)

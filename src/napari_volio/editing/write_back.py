@@ -14,11 +14,7 @@ from numpy.typing import ArrayLike
 from napari_volio import limits
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.boxes import Box, cut, relative, shape_of, shifted, start_of
-from napari_volio.arrays.levels import (
-    Patch,
-    patch_between,
-    patches_for_levels,
-)
+from napari_volio.arrays.levels import Patch, patch_between, patches_for_levels
 from napari_volio.arrays.multiscale import Multiscale, as_multiscale
 from napari_volio.arrays.source import Source, Voxels
 from napari_volio.arrays.stored import verify_all

@@ -257,7 +257,7 @@ class Hdf5InParts(Hdf5Dataset):
         return sorted({*virtual, *raw})
 
     def further_locations(self) -> list[Path]:
-        """Those of parts that are links, or are made of parts themselves."""
+        """Where the voxels really are, if a part is a link or is itself made of parts."""
         found: set[Path] = set()
         seen: set[Path] = set()
         waiting = list(self.virtual_parts)

@@ -67,7 +67,10 @@ def read_between_writes(paths: Iterable[Path], read: Callable[[], T]) -> T:
     def attempt() -> T:
         with ExitStack() as stack:
             let_writers_go_first(files)
-            ungated = [path for path in files if not _enter(path, path in disturbed, stack)]
+            ungated = []
+            for path in files:
+                if not _enter(path, stack, was_disturbed=path in disturbed):
+                    ungated.append(path)
             before: dict[Path, object] = {path: stamp(path) for path in files}
             try:
                 result = read()
@@ -96,7 +99,7 @@ def writers_held_off(paths: Iterable[Path]) -> Iterator[None]:
     with ExitStack() as stack:
         for path in files:
             with suppress(FileNotFoundError):  # the read itself says so
-                if _enter(path, False, stack):
+                if _enter(path, stack, was_disturbed=False):
                     stack.callback(_is_past_a_gate.reset, _is_past_a_gate.set(True))
         yield
 
@@ -112,7 +115,7 @@ def _is_being_committed(path: Path) -> bool:
     return log_of(path).exists() and is_held(lock_beside(path))
 
 
-def _enter(path: Path, was_disturbed: bool, stack: ExitStack) -> bool:
+def _enter(path: Path, stack: ExitStack, *, was_disturbed: bool) -> bool:
     """Pass the gate of a file that is whole. False if the gate cannot be locked."""
     while True:
         with ExitStack() as entered:
@@ -141,7 +144,7 @@ def _share_gate(path: Path, stack: ExitStack) -> bool:
 
 
 def _is_whole_despite_log(path: Path, is_gated: bool) -> bool:
-    """If so, the log is removed where that is permitted."""
+    """Whether the file is wholly old or wholly new. If so, its log is removed, if we may."""
     if not is_gated and is_held(lock_beside(path)):
         return False
     with suppress(FileNotFoundError), open_file(path) as file:
@@ -231,7 +234,7 @@ def _close_gate(path: Path, file: io.FileIO, stack: ExitStack) -> None:
     """Wait for our readers to leave. New ones stay out, since they let the lock file go first."""
 
     def attempt() -> None:
-        # Only where it may be another program that is in the way is there a limit to the wait.
+        # Our readers leave soon. Another program may stay for hours, so that wait has a limit.
         wait = is_gate_apart(file.fileno())
         stack.enter_context(system_lock(file.fileno(), "gate", wait=wait))
 

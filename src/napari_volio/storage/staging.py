@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from napari_volio.errors import DestinationError, writing_to
+from napari_volio.errors import DestinationError, VolioError, writing_to
 from napari_volio.storage.cache_folder import digest
 from napari_volio.storage.files import read_range, rename, sync_files, write_atomically
 from napari_volio.storage.locations import disk_identity, nearest_existing
@@ -45,8 +45,10 @@ def workspace(target: Path) -> Iterator[Path]:
             write_atomically(path / _NOTE, os.fsencode(os.path.relpath(target, folder)))
             yield path
         except DestinationError as error:
-            if path.name in str(error) and isinstance(error.__cause__, OSError):
-                raise error.__cause__ from None  # so that it names `target`, and not the draft
+            # A failure of the disk is reported anew, so that it names `target` and not the draft.
+            cause = error.__cause__
+            if isinstance(cause, OSError) and not isinstance(cause, VolioError):
+                raise cause from None
             raise
         finally:
             with suppress(OSError):  # the next attempt at `target` clears it

@@ -37,7 +37,11 @@ def system_lock(
 
 
 def is_gate_apart(descriptor: int) -> bool:
-    """Whether no lock on the whole file can be what covers its gate just now."""
+    """Whether only our own readers can be in the way at the gate of a file open for writing.
+
+    On Linux's network drives, HDF5's lock covers every byte, the gate too. The byte after the gate
+    tells: none of us holds it, so it is taken only while another program has the whole file.
+    """
     if sys.platform != "linux":
         return sys.platform == "win32"
     try:

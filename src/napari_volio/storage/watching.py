@@ -57,8 +57,13 @@ class Watch:
     @classmethod
     def of_file(cls, path: PathLike) -> Watch:
         """Call this before the file is read, so that a change in between is not missed."""
+        return cls.of_stamp(path, stamp(path))
+
+    @classmethod
+    def of_stamp(cls, path: PathLike, seen: Stamp | None) -> Watch:
+        """Like `of_file`, for a caller that has just taken the file's stamp."""
         watch = cls()
-        watch.add_file(path)
+        watch.add(os.fspath(path), partial(stamp, os.fspath(path)), seen)
         return watch
 
     @classmethod
@@ -72,7 +77,7 @@ class Watch:
 
     def add_file(self, path: PathLike) -> None:
         """Watch a local file too, which need not exist."""
-        self.add(os.fspath(path), partial(stamp, os.fspath(path)), stamp(path))
+        self._seen |= Watch.of_file(path)._seen
 
     def add(self, name: str, look: Callable[[], object], seen: object) -> None:
         """Watch anything else. `look` must pickle, and gave `seen`."""

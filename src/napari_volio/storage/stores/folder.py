@@ -104,8 +104,8 @@ class FolderStore(Store):
 
     def document(self, key: str) -> Document | None:
         path = f"{self.location}/{key}"
-        watch, written = Watch(), stamp(path)
-        watch.add(path, partial(stamp, path), written)
+        written = stamp(path)
+        watch = Watch.of_stamp(path, written)
         found = super().document(key)
         if found is None:
             return None
@@ -113,9 +113,7 @@ class FolderStore(Store):
         return Document(found.content, watch, written)
 
     def watch_for(self, key: str) -> Watch:
-        watch, path = Watch(), f"{self.location}/{key}"
-        watch.add(path, partial(stamp, path), None)
-        return watch
+        return Watch.of_stamp(f"{self.location}/{key}", None)
 
     def folders(self, prefix: str) -> list[str]:
         with os.scandir(Path(self.location, prefix)) as entries:

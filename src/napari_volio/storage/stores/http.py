@@ -198,10 +198,12 @@ class HttpStore(Store):
 def _is_range(stated: str, span: slice, body: bytearray) -> bool:
     """Whether a reply, by its Content-Range, is `span` of its object."""
     match = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+|\*)", stated.strip())
-    if match is None or int(match[2]) + 1 - int(match[1]) != len(body):
+    if match is None:
         return False
-    size = int(match[2]) + 1 if match[3] == "*" else int(match[3])
-    return span.indices(size)[:2] == (int(match[1]), int(match[2]) + 1)
+    first, last, total = match.groups()
+    start, stop = int(first), int(last) + 1
+    size = stop if total == "*" else int(total)  # a server need not know the size
+    return len(body) == stop - start and span.indices(size)[:2] == (start, stop)
 
 
 def _fingerprint(reply: Reply) -> object:
