@@ -58,15 +58,17 @@ def built_pyramids(volume: Multiscale) -> list[FolderSlot]:
 
 def _levels_in(pyramid: FolderSlot, volume: Multiscale) -> list[Array]:
     """The source's own metadata may have been corrected since, so only the factors are taken."""
+    source_origins = [array.origin for array in volume if array.origin]
+    source_locations = [path for origin in source_origins for path in origin.locations]
     levels = []
     for index, level in enumerate(pyramid.open(), len(volume)):
         made_from = Coordinate(level.traits.provenance["voxel_size"])
         placement = volume[-1].placement.coarser(level.voxel_size / made_from)
-        origins = [array.origin for array in (level, *volume) if array.origin]
+        own_locations = level.origin.locations if level.origin else ()
         origin = replace(
-            origins[1],  # that of the source's level 0
+            source_origins[0],
             level=index,
-            locations=tuple(path for item in origins for path in item.locations),
+            locations=(*own_locations, *source_locations),
             reduction="mode" if level.traits.is_labels else "mean",
         )
         levels.append(

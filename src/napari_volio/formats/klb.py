@@ -54,7 +54,9 @@ def open_file(path: Path) -> Node:
 
 class KlbBlocks(Stored):
     def __init__(self, path: Path):
-        self.path, watch, self.edition = path, Watch.of_file(path), stamp(path)
+        self.path = path
+        self.edition = written = stamp(path)
+        watch = Watch.of_stamp(path, written)
         with files.open_file(path) as file:
             self.header = file.read(_HEADER.size)
             if len(self.header) < _HEADER.size:

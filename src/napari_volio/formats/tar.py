@@ -21,7 +21,8 @@ class TarStack(Stored):
     """(member, planes, rows, columns, samples)."""
 
     def __init__(self, path: Path):
-        watch, self.edition = Watch.of_file(path), stamp(path)
+        self.edition = written = stamp(path)
+        watch = Watch.of_stamp(path, written)
         self.archive = archive = TarArchive(path)
         self.names = archive.names
         readable = [member for member in archive.members if member.shape]
