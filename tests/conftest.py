@@ -8,8 +8,8 @@ from napari.components import ViewerModel
 from napari.plugins import _initialize_plugins
 
 from napari_volio import cache
-from napari_volio.arrays.chunked import Chunked
 from napari_volio.arrays.prefetch import prefetcher
+from napari_volio.arrays.sources.chunked import Chunked
 
 settings.register_profile(
     "seeded",

@@ -14,10 +14,10 @@ from checks import finest, outer_edges
 import napari_volio as volio
 from napari_volio import Roi, cache, export_roi, open_ds
 from napari_volio.arrays.prefetch import PLANES_AHEAD, prefetcher
-from napari_volio.formats.tiff_pages import TiffRows
-from napari_volio.gui import display_levels
-from napari_volio.gui.layers import move_window
-from napari_volio.gui.volumes import volume_of
+from napari_volio.display import levels as display_levels
+from napari_volio.formats.tiff.pages import TiffRows
+from napari_volio.gui.layers.building import move_window
+from napari_volio.gui.layers.volumes import volume_of
 
 
 def settle(reads):

@@ -9,7 +9,7 @@ from distributed import Client, LocalCluster
 
 import napari_volio as volio
 from napari_volio import export_roi, open_ds
-from napari_volio.export import blocks
+from napari_volio.export import plan as blocks
 
 DATA = w.noise((16, 64, 1100))
 

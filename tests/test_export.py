@@ -18,9 +18,9 @@ from hypothesis import strategies as st
 
 import napari_volio as volio
 from napari_volio import Array, Roi, export_roi, open_ds, open_multiscale
-from napari_volio.arrays.downsample import downsample
-from napari_volio.export import blocks
-from napari_volio.formats.keyed import InStore
+from napari_volio.arrays.sources.downsample import downsample
+from napari_volio.export import plan as blocks
+from napari_volio.formats.keyed_arrays import InStore
 
 DATA = w.noise((8, 24, 40))
 COARSE = DATA[:, ::2, ::2]
@@ -129,11 +129,11 @@ def test_channels_and_provenance_are_kept(tmp_path, channels, name):
     options = {"shards": 512} if "sharded" in name else DESTINATIONS[name]
     result = export_roi(channels[0], None, tmp_path / name, "crop", **options)
     assert_lies_over(result[0], channels[0])
-    assert [(c.name, c.color) for c in result.traits.channels] == [
+    assert [(c.name, c.color) for c in result.info.channels] == [
         ("<DAPI> & co", "0000FF"),
         ("GFP", "00FF00"),
     ]
-    assert result.traits.provenance["path"] == "in.zarr"
+    assert result.info.provenance["path"] == "in.zarr"
     assert (result[1].voxel_size, result[1].translation) == ((1, 2, 1, 1), (0, 4, 1.25, 3.25))
 
 
@@ -264,7 +264,7 @@ def test_label_levels_hold_only_existing_ids(tmp_path):
     result = export_roi(
         Array(data, Roi((0, 0), data.shape), (1, 1)), None, tmp_path / "a.n5", "cells"
     )
-    assert result.traits.is_labels and len(result) == 3
+    assert result.info.is_labels and len(result) == 3
     assert set(np.unique(result[2].to_ndarray())) <= set(ids)
     assert downsample(np.array([[7, 3], [3, 9]]), (2, 2), labels=True).item() == 3
 

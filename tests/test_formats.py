@@ -22,7 +22,7 @@ from hypothesis.extra.numpy import basic_indices
 
 import napari_volio as volio
 from napari_volio.arrays.prefetch import prefetcher
-from napari_volio.formats.table import FORMATS, format_of
+from napari_volio.formats.registry import FORMATS, format_of
 
 DATA = w.noise((7, 37, 45))
 CHUNKS = (3, 16, 16)

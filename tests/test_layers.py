@@ -9,9 +9,9 @@ from checks import finest
 import napari_volio as volio
 from napari_volio import export_roi, open_ds
 from napari_volio.export.batch import plan_outputs
-from napari_volio.export.regions import VOXEL, Region
-from napari_volio.gui.selection import World, point_regions, shape_regions
-from napari_volio.gui.volumes import volume_of
+from napari_volio.export.regions.region import VOXEL, Region
+from napari_volio.gui.layers.volumes import volume_of
+from napari_volio.gui.widgets.selection import World, point_regions, shape_regions
 
 DATA = w.noise((6, 40, 50))
 
@@ -142,7 +142,7 @@ def test_many_regions_times_many_layers(tmp_path, model):
 
 @pytest.mark.parametrize("name", ["a.zarr", "a.n5", "a.h5", "a.ome.tif"])
 def test_save_layer_writes_full_resolution_in_blocks(tmp_path, model, drop, monkeypatch, name):
-    monkeypatch.setattr("napari_volio.export.blocks.BLOCK_BYTES", 2**20)
+    monkeypatch.setattr("napari_volio.export.plan.BLOCK_BYTES", 2**20)
     data, asked = w.noise((4, 1200, 1200), "u1"), []
 
     class Watched:
@@ -171,7 +171,7 @@ def test_saving_several_layers_and_never_over_the_source(tmp_path, model, drop):
     (ours,) = drop(w.write_zarr(tmp_path / "a.zarr", "raw", DATA))
     model.add_labels(DATA > 60, name="mask")
     model.layers.save(str(tmp_path / "b.zarr"), plugin="napari-volio")
-    assert open_ds(tmp_path / "b.zarr", "mask").traits.is_labels and volio.list_datasets(
+    assert open_ds(tmp_path / "b.zarr", "mask").info.is_labels and volio.list_datasets(
         tmp_path / "b.zarr"
     ) == ["mask", "raw"]
     with pytest.raises(volio.DestinationError, match="source"):

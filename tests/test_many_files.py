@@ -12,7 +12,7 @@ import zarr
 
 import napari_volio as volio
 from napari_volio import TarArchive, open_ds, read_pose, read_signatures, write_references
-from napari_volio.formats import tiff
+from napari_volio.formats.tiff import tree as tiff
 
 
 def plane(value, shape=(6, 8)):

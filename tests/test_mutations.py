@@ -10,7 +10,7 @@ import pytest
 import writers as w
 
 import napari_volio as volio
-from napari_volio.gui.reader import read
+from napari_volio.gui.contributions.reader import read
 
 pytestmark = pytest.mark.filterwarnings("ignore::napari_volio.VolioWarning")
 DATA = w.noise((4, 8, 8))

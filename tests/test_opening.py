@@ -16,7 +16,7 @@ import zarr
 
 import napari_volio as volio
 from napari_volio import limits, list_datasets, open_ds
-from napari_volio.gui.reader import get_reader
+from napari_volio.gui.contributions.reader import get_reader
 
 DATA = w.noise((6, 12, 12))
 CORPUS = Path(__file__).parents[2] / "shared" / "corpus"

@@ -3,8 +3,8 @@ import math
 import pytest
 
 import napari_volio as volio
-from napari_volio.export.region_files import load_regions, save_regions
-from napari_volio.export.regions import VOXEL, Region
+from napari_volio.export.regions.lists import load_regions, save_regions
+from napari_volio.export.regions.region import VOXEL, Region
 
 REGIONS = [
     Region(

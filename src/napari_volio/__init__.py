@@ -32,7 +32,7 @@ from napari_volio.errors import (
 from napari_volio.export.built_pyramid import build_pyramid
 from napari_volio.export.exporting import export_roi
 from napari_volio.formats.pickled_tables import read_pose, read_signatures
-from napari_volio.formats.tar_index import TarArchive
+from napari_volio.formats.tar import TarArchive
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.roi import Roi
 

@@ -38,14 +38,14 @@ from napari_volio.datasets.locating import locate
 from napari_volio.datasets.names import local_path
 from napari_volio.datasets.opening import volumes_at
 from napari_volio.datasets.overrides import Overrides
-from napari_volio.datasets.slot_table import split_container
+from napari_volio.datasets.slots.finding import split_container
 from napari_volio.errors import NotAVolumeError, OptionError, RemoteError
-from napari_volio.export.batch import TEMPLATE, plan_outputs
-from napari_volio.export.progress import Report
-from napari_volio.export.ranges import numbers, parse_ranges
-from napari_volio.export.region_files import load_regions
-from napari_volio.export.regions import Region
-from napari_volio.export.sample import write_sample
+from napari_volio.export.batch import NAME_TEMPLATE, plan_outputs
+from napari_volio.export.regions.lists import load_regions
+from napari_volio.export.regions.ranges import parse_numbers, parse_ranges
+from napari_volio.export.regions.region import Region
+from napari_volio.export.running import Report
+from napari_volio.sample import write_sample
 from napari_volio.storage.locations import without_credentials
 
 app = typer.Typer(
@@ -163,19 +163,19 @@ def export(
     if roi and rois:
         raise OptionError("give --roi or --rois, not both")
     overrides = Overrides(
-        numbers(voxel_size, "--voxel-size"), numbers(offset, "--offset"), unit, axes
+        parse_numbers(voxel_size, "--voxel-size"), parse_numbers(offset, "--offset"), unit, axes
     )
     volume = open_multiscale(source)
     volume = overrides.apply(with_built_levels(volume) if level else volume)
-    if volume.traits.is_labels if labels is None else labels:
+    if volume.info.is_labels if labels is None else labels:
         volume = as_labels(volume)
-    volume = volume.channel(tuple(map(int, numbers(channel, "--channel") or ())))
+    volume = volume.channel(tuple(map(int, parse_numbers(channel, "--channel") or ())))
     if roi:
         chosen = volume.level(level)
         volume, level = Multiscale([chosen]).crop(parse_ranges(roi, chosen, voxels)), 0
     container, inner = split_container(local_path(destination))
     template = "/".join(
-        filter(None, (inner, name or (TEMPLATE if rois else "" if inner else "{layer}")))
+        filter(None, (inner, name or (NAME_TEMPLATE if rois else "" if inner else "{layer}")))
     )
     regions = load_regions(rois) if rois else [Region("roi")]
     outputs, missed = plan_outputs(
@@ -184,7 +184,10 @@ def export(
     if missed:
         raise OptionError(f"{missed[0]}; nothing was written")
     options: dict[str, Any] = {"overwrite": overwrite, "pyramid": pyramid, "labels": labels}
-    options |= {"chunks": numbers(chunks, "--chunks"), "shards": numbers(shards, "--shards")}
+    options |= {
+        "chunks": parse_numbers(chunks, "--chunks"),
+        "shards": parse_numbers(shards, "--shards"),
+    }
     options |= {"compressor": codec, "zarr_format": zarr_format}
     with _client(scheduler) as client:
         for output in outputs:

@@ -6,31 +6,31 @@ contributions:
   commands:
     - id: napari-volio.read
       title: Open a volume
-      python_name: napari_volio.gui.reader:get_reader
+      python_name: napari_volio.gui.contributions.reader:get_reader
     - id: napari-volio.write_image
       title: Save an image with its position
-      python_name: napari_volio.gui.writer:write_image
+      python_name: napari_volio.gui.contributions.writer:write_image
     - id: napari-volio.write_labels
       title: Save labels with their position
-      python_name: napari_volio.gui.writer:write_labels
+      python_name: napari_volio.gui.contributions.writer:write_labels
     - id: napari-volio.write_layers
       title: Save layers with their positions
-      python_name: napari_volio.gui.writer:write_layers
+      python_name: napari_volio.gui.contributions.writer:write_layers
     - id: napari-volio.sample
       title: Make the sample volume
-      python_name: napari_volio.gui.sample:sample_layers
+      python_name: napari_volio.gui.contributions.sample:sample_layers
     - id: napari-volio.export
       title: Export ROI
-      python_name: napari_volio.gui.export_widget:ExportWidget
+      python_name: napari_volio.gui.widgets.export:ExportWidget
     - id: napari-volio.edit
       title: Edit region
-      python_name: napari_volio.gui.edit_widget:EditWidget
+      python_name: napari_volio.gui.widgets.edit:EditWidget
     - id: napari-volio.browse
       title: Browse volumes
-      python_name: napari_volio.gui.browser:Browser
+      python_name: napari_volio.gui.widgets.browser:Browser
     - id: napari-volio.pose
       title: Show pose
-      python_name: napari_volio.gui.pose_widget:PoseWidget
+      python_name: napari_volio.gui.widgets.pose:PoseWidget
   readers:
     - command: napari-volio.read
       accepts_directories: true

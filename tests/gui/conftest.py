@@ -7,7 +7,7 @@ from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QTimer, QUrl
 from qtpy.QtGui import QDropEvent
 from qtpy.QtWidgets import QApplication, QMessageBox
 
-from napari_volio.gui.preferences import prefer_our_reader
+from napari_volio.gui.widgets.preferences import prefer_our_reader
 
 
 class User:

@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 
 from napari_volio import list_datasets, open_ds
 from napari_volio.cli import app
-from napari_volio.export.blocks import Pass
-from napari_volio.gui import region_picker
-from napari_volio.gui.box_fields import VOXELS
+from napari_volio.export.plan import Pass
+from napari_volio.gui.widgets import region_picker
+from napari_volio.gui.widgets.box_fields import VOXELS
 
 DATA = w.noise((6, 80, 100))
 FIVE = {

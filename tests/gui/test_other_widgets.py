@@ -12,11 +12,11 @@ from qtpy.QtWidgets import QLabel
 
 import napari_volio as volio
 from napari_volio import Roi, cache, open_ds, open_multiscale
-from napari_volio.gui import region_picker
-from napari_volio.gui.jobs import report_failure
 from napari_volio.gui.launch import open_viewer
-from napari_volio.gui.preferences import recent_paths
-from napari_volio.gui.volumes import volume_of
+from napari_volio.gui.layers.volumes import volume_of
+from napari_volio.gui.widgets import region_picker
+from napari_volio.gui.widgets.jobs import report_failure
+from napari_volio.gui.widgets.preferences import recent_paths
 
 DATA = w.noise((4, 40, 1100))
 
@@ -81,7 +81,7 @@ def test_browse_describe_override_and_add(user, tmp_path):
         Roi((0, 10, 0), (8, 10, 30)),
         "micrometer",
     )
-    assert crop.traits.is_labels and np.array_equal(crop, DATA[:, 10:20, :30])
+    assert crop.info.is_labels and np.array_equal(crop, DATA[:, 10:20, :30])
 
 
 def test_build_a_pyramid_and_add_one_level(user, tmp_path):

@@ -107,7 +107,7 @@ def test_a_second_roi_is_refused_or_replaces_the_first_whole(tmp_path, source, n
 
 STAGING = "napari_volio.storage.staging"
 PREPARING = ("napari_volio.datasets.creating", "NewDataset.create", 2)
-COPYING = ("napari_volio.export.blocks", "Target.write", 2)
+COPYING = ("napari_volio.export.plan", "LevelTarget.write", 2)
 CLEANING = ("shutil", "rmtree", 1)
 
 

@@ -91,7 +91,7 @@ def test_a_source_that_is_replaced_during_an_export_fails_it(tmp_path, name):
 
 
 def test_a_dataset_that_is_replaced_in_the_midst_of_a_write_gets_none_of_it(tmp_path, monkeypatch):
-    from napari_volio.formats.zarr2 import Zarr2Array
+    from napari_volio.formats.zarr.v2 import Zarr2Array
 
     path, encode = tmp_path / "a.zarr", Zarr2Array.encode
     store(path)

@@ -58,7 +58,7 @@ def test_writers_with_their_own_cache_folders_share_a_chunk(tmp_path, name, syst
 
 
 def test_a_whole_chunk_is_not_undone_by_a_neighbour_who_writes_a_part(tmp_path, monkeypatch):
-    from napari_volio.formats.zarr2 import Zarr2Array
+    from napari_volio.formats.zarr.v2 import Zarr2Array
 
     array = prepare_ds(tmp_path / "a.zarr", "a", Roi((0, 0), (4, 4)), (1, 1), "u1")
     whole = threading.Thread(target=array.__setitem__, args=(array.roi, 2))

@@ -80,7 +80,7 @@ def test_numbered_virtual_parts_with_a_gap(tmp_path):
 
 
 def test_more_virtual_parts_than_are_opened_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("napari_volio.formats.hdf5_array._PARTS_AT_ONCE", 2)
+    monkeypatch.setattr("napari_volio.formats.hdf5.voxels._PARTS_AT_ONCE", 2)
     np.testing.assert_array_equal(open_ds(virtual(tmp_path)).to_ndarray(), DATA)
 
 

@@ -19,7 +19,7 @@ import zarr
 import napari_volio as volio
 from napari_volio import Array, Roi, export_roi, list_datasets, open_ds, prepare_ds
 from napari_volio.export.batch import plan_outputs
-from napari_volio.export.regions import Region
+from napari_volio.export.regions.region import Region
 
 DATA = w.noise((4, 16, 600))
 WHOLE, PART = Roi((0, 0, 0), DATA.shape), Roi((0, 0, 0), (2, 8, 8))

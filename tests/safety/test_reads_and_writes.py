@@ -15,8 +15,8 @@ from killing import run_script
 
 import napari_volio as volio
 from napari_volio import Array, Roi, export_roi, prepare_ds
-from napari_volio.arrays.chunked import Chunked
-from napari_volio.formats.hdf5_array import Hdf5Chunks
+from napari_volio.arrays.sources.chunked import Chunked
+from napari_volio.formats.hdf5.voxels import Hdf5Chunks
 
 IDS = w.noise((4, 16, 600), "u4")
 WHOLE = Roi((0, 0, 0), IDS.shape)

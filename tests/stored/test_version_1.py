@@ -11,8 +11,8 @@ from checks import assert_lies_over
 import napari_volio as volio
 from napari_volio import Roi, open_ds, open_multiscale
 from napari_volio.datasets.built_levels import with_built_levels
-from napari_volio.export.region_files import load_regions
-from napari_volio.storage.cache_folder import digest
+from napari_volio.export.regions.lists import load_regions
+from napari_volio.storage.paths import digest
 
 SOURCE_TIME = 1_700_000_000
 EDITED = Roi((80, 8, 396), (80, 16, 80))
@@ -39,7 +39,7 @@ def assert_levels_of_the_source(volume, files):
 def test_exports(files, name):
     volume = open_multiscale(files / name)
     assert_levels_of_the_source(volume, files)
-    assert volume.traits.is_labels
+    assert volume.info.is_labels
 
 
 @pytest.mark.parametrize("name", ["edited.zarr", "edited.h5", "interrupted.zarr"])

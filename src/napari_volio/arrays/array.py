@@ -14,22 +14,21 @@ from napari_volio.arrays.boxes import (
     Shape,
     box_at,
     overlap,
-    relative,
+    relative_to,
     shape_of,
     shifted,
     start_of,
-    whole,
+    whole_box,
 )
-from napari_volio.arrays.foreign import Foreign
-from napari_volio.arrays.source import Source, Voxels
-from napari_volio.arrays.traits import Origin, Traits
-from napari_volio.arrays.views import window
+from napari_volio.arrays.info import Origin, VolumeInfo
+from napari_volio.arrays.sources.base import Source, Voxels
+from napari_volio.arrays.sources.external import ExternalArray
+from napari_volio.arrays.sources.views import window
 from napari_volio.errors import RoiError
 from napari_volio.geometry.axes import channel_axes
 from napari_volio.geometry.coordinate import Coordinate
-from napari_volio.geometry.placement import Placement
+from napari_volio.geometry.placement import Placement, RoiFrame
 from napari_volio.geometry.roi import Roi, RoiLike, as_roi
-from napari_volio.geometry.roi_frame import RoiFrame
 from napari_volio.geometry.rounding import count_voxels, is_on_grid, tolerance_at
 from napari_volio.geometry.units import Unit
 
@@ -56,7 +55,7 @@ class Array:
         region = as_roi(roi)
         begin = region.begin if data_offset is None else data_offset
         placement = Roi(begin, [0] * region.dims, region.frame).placement(voxel_size)
-        self._set_up(data, placement, None, Traits(), None)
+        self._set_up(data, placement, None, VolumeInfo(), None)
         self._narrow(self.box_of(region))
         self._chunk_shape = None if chunk_shape is None else Coordinate(chunk_shape)
         self.check_write_chunk_align = check_write_chunk_align
@@ -67,12 +66,12 @@ class Array:
         data: Any,
         placement: Placement,
         channel_names: Sequence[str] | None = None,
-        traits: Traits | None = None,
+        info: VolumeInfo | None = None,
         origin: Origin | None = None,
     ) -> Self:
         """All of `data`, at `placement`. `channel_names` names the channel axes."""
         array = cls.__new__(cls)
-        array._set_up(data, placement, channel_names, traits or Traits(), origin)
+        array._set_up(data, placement, channel_names, info or VolumeInfo(), origin)
         return array
 
     def _set_up(
@@ -80,18 +79,18 @@ class Array:
         data: Any,
         placement: Placement,
         channel_names: Sequence[str] | None,
-        traits: Traits,
+        info: VolumeInfo,
         origin: Origin | None,
     ) -> None:
         self.data = data
-        self.placement, self.traits, self.origin = placement, traits, origin
+        self.placement, self.info, self.origin = placement, info, origin
         self.n_channel_dims = len(data.shape) - len(placement.axes)
         if self.n_channel_dims < 0:
             raise RoiError(f"data of shape {data.shape} cannot span {len(placement.axes)} axes")
         self.channel_axes = tuple(channel_names or channel_axes(self.n_channel_dims))
         self.check_write_chunk_align = False
         self._chunk_shape = None
-        self._box = whole(data.shape)
+        self._box = whole_box(data.shape)
         self.data_roi = self.roi
 
     def _narrow(self, box: Box) -> None:
@@ -102,12 +101,14 @@ class Array:
         """An Array like this one, with other voxels or at another place."""
         source, placement = source or self.source, placement or self.placement
         channels = self.channel_axes[: source.ndim - len(placement.axes)]
-        return Array.placed(source, placement, channels, self.traits, self.origin)
+        return Array.placed(source, placement, channels, self.info, self.origin)
 
     @property
     def source(self) -> Source:
         """The voxels within `roi`."""
-        return window(self.data if isinstance(self.data, Source) else Foreign(self.data), self._box)
+        return window(
+            self.data if isinstance(self.data, Source) else ExternalArray(self.data), self._box
+        )
 
     @property
     def shape(self) -> Shape:
@@ -197,7 +198,7 @@ class Array:
             )
             for begin, end, size in zip(local.begin, local.end, self.voxel_size, strict=True)
         )
-        box = (*whole(self.shape[: self.n_channel_dims]), *spans)
+        box = (*whole_box(self.shape[: self.n_channel_dims]), *spans)
         inside = all(s.start >= 0 and s.stop <= n for s, n in zip(box, self.shape, strict=True))
         if not (inside or outside):
             raise RoiError(f"{region} reaches outside {self.label}, which covers {self.roi}")
@@ -246,8 +247,8 @@ class Array:
             return self.source.read(self.box_of(roi))
         box = self.box_of(roi, outside=True)
         out = np.full(shape_of(box), fill_value, self.dtype)
-        if inside := overlap(box, whole(self.shape)):
-            out[relative(inside, start_of(box))] = self.source.read(inside)
+        if inside := overlap(box, whole_box(self.shape)):
+            out[relative_to(inside, start_of(box))] = self.source.read(inside)
         return out
 
     def to_dask(self) -> dask.array.Array:
@@ -264,7 +265,7 @@ class Array:
 
     def materialize(self) -> None:
         """Replace `data` by a copy in memory."""
-        self._set_up(self.to_ndarray(), self.placement, self.channel_axes, self.traits, self.origin)
+        self._set_up(self.to_ndarray(), self.placement, self.channel_axes, self.info, self.origin)
 
     def close(self) -> None:
         """Free cached chunks. No file is held open, and every write is already stored."""

@@ -11,7 +11,7 @@ Index = tuple[int, ...]
 Box = tuple[slice, ...]
 
 
-def whole(shape: Sequence[int]) -> Box:
+def whole_box(shape: Sequence[int]) -> Box:
     return tuple(slice(0, size) for size in shape)
 
 
@@ -27,12 +27,12 @@ def start_of(box: Box) -> Index:
     return tuple(span.start for span in box)
 
 
-def relative(box: Box, start: Sequence[int]) -> Box:
+def relative_to(box: Box, start: Sequence[int]) -> Box:
     return tuple(slice(s.start - at, s.stop - at) for s, at in zip(box, start, strict=True))
 
 
 def shifted(box: Box, by: Sequence[int]) -> Box:
-    return relative(box, [-amount for amount in by])
+    return relative_to(box, [-amount for amount in by])
 
 
 def overlap(a: Box, b: Box) -> Box | None:
@@ -53,7 +53,7 @@ def multiply(a: Sequence[int], b: Sequence[int]) -> Shape:
     return tuple(p * q for p, q in zip(a, b, strict=True))
 
 
-def clip(shape: Sequence[int], limit: Sequence[int]) -> Shape:
+def clip_shape(shape: Sequence[int], limit: Sequence[int]) -> Shape:
     return tuple(max(1, min(p, q)) for p, q in zip(shape, limit, strict=True))
 
 
@@ -76,7 +76,7 @@ def cells_touched(box: Box, cell: Shape) -> int:
     return math.prod((span.stop - 1) // step - span.start // step + 1 for span, step in pairs)
 
 
-def cut(box: Box, cell: Shape) -> Iterator[tuple[Index, Box, Box]]:
+def cut_into_cells(box: Box, cell: Shape) -> Iterator[tuple[Index, Box, Box]]:
     """For each grid cell that `box` touches: its index, and the overlap within cell and box."""
     indices, in_cell, in_box = [], [], []
     for span, step in zip(box, cell, strict=True):

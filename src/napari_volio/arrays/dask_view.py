@@ -16,11 +16,15 @@ import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
 
-from napari_volio.arrays.boxes import Box, Shape, parse_key, shape_of, whole
-from napari_volio.arrays.painted import painted
-from napari_volio.arrays.points import parse_points, read_points, strokes_at_points
+from napari_volio.arrays.boxes import Box, Shape, parse_key, shape_of, whole_box
 from napari_volio.arrays.prefetch import prefetcher
-from napari_volio.arrays.source import Source, Voxels
+from napari_volio.arrays.sources.base import Source, Voxels
+from napari_volio.arrays.sources.strokes import (
+    parse_points,
+    read_points,
+    strokes_at_points,
+    with_strokes,
+)
 
 _MIN_BLOCK_BYTES = 2**18
 _MAX_BLOCKS_PER_AXIS = 2048
@@ -90,7 +94,7 @@ class DaskView(da.Array):
 
     @classmethod
     def of(cls, source: Source) -> DaskView:
-        return cls._showing(Selection(source, whole(source.shape), tuple(range(source.ndim))))
+        return cls._showing(Selection(source, whole_box(source.shape), tuple(range(source.ndim))))
 
     @classmethod
     def _showing(cls, selection: Selection) -> DaskView:
@@ -141,7 +145,7 @@ class DaskView(da.Array):
             block = source.read(basic[0], cached=True)
             block[basic[1]] = value
             strokes = [(basic[0], block)] if block.size else []
-        edited = self.of(painted(source, strokes))
+        edited = self.of(with_strokes(source, strokes))
         self.dask, self._name = edited.dask, edited.name
         self._selection, self._selection_name = edited._selection, edited.name
 

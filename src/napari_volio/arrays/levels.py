@@ -15,17 +15,17 @@ from napari_volio.arrays.boxes import (
     Box,
     Index,
     cell_box,
-    cut,
+    cut_into_cells,
     overlap,
-    relative,
+    relative_to,
     shape_of,
     shifted,
     start_of,
 )
-from napari_volio.arrays.chunked import Computed
-from napari_volio.arrays.downsample import downsample
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.source import Voxels
+from napari_volio.arrays.sources.base import Voxels
+from napari_volio.arrays.sources.chunked import Computed
+from napari_volio.arrays.sources.downsample import downsample
 from napari_volio.arrays.threads import run_all
 from napari_volio.errors import OptionError
 from napari_volio.geometry.rounding import TOLERANCE
@@ -55,13 +55,13 @@ def patch_between(box: Box, before: Voxels, after: Voxels) -> Patch | None:
     return Patch(shifted(tight, start_of(box)), after[tight], changed[tight])
 
 
-def takes_commonest(level: Array, labels: bool) -> bool:
+def holds_ids(level: Array, labels: bool) -> bool:
     """Whether `level` holds ids or means: as it was made, or else as `labels` says."""
     reduction = level.origin and level.origin.reduction
     return reduction == "mode" if reduction else labels
 
 
-class Step:
+class LevelStep:
     """From one level to the next. Each coarse voxel stands for a window of finer ones."""
 
     def __init__(self, finer: Array, coarser: Array, labels: bool):
@@ -113,7 +113,10 @@ class Step:
             values = self.finer.read(needed)
         changed = np.zeros(values.shape, bool)
         for patch, part in shared:
-            into, out_of = relative(part, start_of(needed)), relative(part, start_of(patch.box))
+            into, out_of = (
+                relative_to(part, start_of(needed)),
+                relative_to(part, start_of(patch.box)),
+            )
             values[into] = patch.values[out_of]
             changed[into] = True if patch.changed is None else patch.changed[out_of]
         for axis, (at, span) in enumerate(zip(picks, needed, strict=True)):
@@ -127,7 +130,7 @@ class Step:
         for patch in patches:
             if over := self._over(patch.box):
                 on_grid = shifted(over, self.coarser.chunk_phase)
-                for index, _, in_box in cut(on_grid, self.coarser.chunks):
+                for index, _, in_box in cut_into_cells(on_grid, self.coarser.chunks):
                     by_chunk.setdefault(index, []).append((shifted(in_box, start_of(over)), patch))
         result: list[Patch] = []
         run_all([partial(self._follow_in_chunk, items, result) for items in by_chunk.values()])
@@ -160,7 +163,7 @@ def patches_for_levels(
     """`patches` of the first of `levels`, and those that follow in each of the others."""
     result = [patches]
     for finer, coarser in itertools.pairwise(levels):
-        result.append(Step(finer, coarser, takes_commonest(coarser, labels)).follow(result[-1]))
+        result.append(LevelStep(finer, coarser, holds_ids(coarser, labels)).follow(result[-1]))
     return result
 
 
@@ -168,7 +171,7 @@ class Recomputed(Computed):
     """A level on the grid of a stored one, computed from the level above in its place."""
 
     def __init__(self, finer: Array, coarser: Array, labels: bool):
-        self.step = Step(finer, coarser, labels)
+        self.step = LevelStep(finer, coarser, labels)
         super().__init__(finer.source, coarser.shape, coarser.source.chunks)
 
     def decoded_bytes(self, box: Box) -> int:
@@ -191,13 +194,13 @@ def as_labels(volume: Multiscale) -> Multiscale:
     first = volume[0]
     if first.dtype.kind == "f":
         raise OptionError(f"{first.label} holds {first.dtype}, and so cannot be labels")
-    if not takes_commonest(first, labels=True):
+    if not holds_ids(first, labels=True):
         raise OptionError(f"this level of {first.label} holds means, not ids; start from level 0")
     levels = [first]
     for level in volume.levels[1:]:
-        if level.origin and not takes_commonest(level, labels=True):
+        if level.origin and not holds_ids(level, labels=True):
             origin = replace(level.origin, reduction="mode")
             source = Recomputed(levels[-1], level, labels=True)
-            level = Array.placed(source, level.placement, level.channel_axes, level.traits, origin)
+            level = Array.placed(source, level.placement, level.channel_axes, level.info, origin)
         levels.append(level)
-    return Multiscale(levels).with_traits(is_labels=True)
+    return Multiscale(levels).with_info(is_labels=True)

@@ -10,8 +10,8 @@ from typing import Any, overload
 
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.boxes import Index
-from napari_volio.arrays.traits import Traits
-from napari_volio.arrays.views import rearranged
+from napari_volio.arrays.info import VolumeInfo
+from napari_volio.arrays.sources.views import rearranged
 from napari_volio.errors import OptionError, RoiError
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Placement
@@ -45,18 +45,18 @@ class Multiscale(Sequence[Array]):
         return self[0].voxel_size
 
     @property
-    def traits(self) -> Traits:
-        return self[0].traits
+    def info(self) -> VolumeInfo:
+        return self[0].info
 
     def level(self, index: int) -> Array:
         if not 0 <= index < len(self):
             raise OptionError(f"{self[0].label} has levels 0 to {len(self) - 1}, not {index}")
         return self[index]
 
-    def with_traits(self, **changes: Any) -> Multiscale:
+    def with_info(self, **changes: Any) -> Multiscale:
         levels = [copy.copy(level) for level in self]
         for level in levels:
-            level.traits = replace(self.traits, **changes)
+            level.info = replace(self.info, **changes)
         return Multiscale(levels)
 
     def channel(self, index: Index) -> Multiscale:
@@ -69,15 +69,15 @@ class Multiscale(Sequence[Array]):
             raise OptionError(f"{first.label} has channels {counts}, so not {index}")
         if not index:
             return self
-        traits = replace(
-            self.traits,
-            channels=self.traits.channels[index[0] : index[0] + 1] if len(index) == 1 else (),
-            rgb=self.traits.rgb and len(index) < first.n_channel_dims,
+        info = replace(
+            self.info,
+            channels=self.info.channels[index[0] : index[0] + 1] if len(index) == 1 else (),
+            rgb=self.info.rgb and len(index) < first.n_channel_dims,
         )
         kept, fixed = range(len(index), len(first.shape)), dict(enumerate(index))
         names = first.channel_axes[len(index) :]
         return Multiscale(
-            Array.placed(rearranged(a.source, kept, fixed), a.placement, names, traits, a.origin)
+            Array.placed(rearranged(a.source, kept, fixed), a.placement, names, info, a.origin)
             for a in self
         )
 

@@ -10,7 +10,7 @@ import weakref
 
 from napari_volio.arrays.boxes import Box, overlap, shape_of, with_span
 from napari_volio.arrays.cache import cache
-from napari_volio.arrays.source import Source, Voxels
+from napari_volio.arrays.sources.base import Source, Voxels
 from napari_volio.arrays.threads import CORES, Task
 from napari_volio.storage.forks import per_process
 

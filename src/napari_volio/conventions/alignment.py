@@ -37,8 +37,8 @@ def name_axes(statements: Sequence[Statement], ndim: int, label: str) -> tuple[s
 
 
 def _covered(statement: Statement, ndim: int) -> int | None:
-    if statement.over:
-        return min(len(statement.over), ndim)
+    if statement.axis_order:
+        return min(len(statement.axis_order), ndim)
     lists = (statement.voxel_size, statement.corner, statement.centre)
     counts = [len(values) for values in lists if isinstance(values, list | tuple)]
     return next((count for count in counts if min(ndim, 2) <= count <= ndim), None)
@@ -71,7 +71,7 @@ def aligned(statement: Statement, axes: Sequence[str], label: str) -> Statement:
             return None
         physical = [axis for axis in axes if not is_channel(axis)]
         spatial = [axis for axis in physical if axis != "t"]
-        for names in [statement.over] if statement.over else (axes, physical, spatial):
+        for names in [statement.axis_order] if statement.axis_order else (axes, physical, spatial):
             if isinstance(values, list | tuple) and len(values) == len(names):
                 by_name = dict(zip(names, values, strict=True))
                 return [by_name.get(axis) for axis in placed_axes(axes)]
@@ -95,7 +95,7 @@ def aligned(statement: Statement, axes: Sequence[str], label: str) -> Statement:
 
     units = statement.units
     if isinstance(units, str):
-        units = [None if axis == "t" else units for axis in statement.over or axes]
+        units = [None if axis == "t" else units for axis in statement.axis_order or axes]
     units = tuple(map(parse_unit, pick(units, "units") or ()))
     return replace(
         statement,

@@ -4,10 +4,11 @@ import itertools
 from functools import partial
 
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.tree import Node
-from napari_volio.arrays.views import with_axes
-from napari_volio.conventions import cosem, record
-from napari_volio.conventions.pyramid import Level, build
+from napari_volio.arrays.node import Node
+from napari_volio.arrays.sources.views import with_axes
+from napari_volio.conventions import record
+from napari_volio.conventions.dialects import cosem
+from napari_volio.conventions.pyramid import Level, build_volume
 from napari_volio.conventions.statement import LEVEL_NAME, Contents
 from napari_volio.errors import RemoteError, VolioError
 from napari_volio.geometry.axes import parse_axis
@@ -20,8 +21,8 @@ def siblings(group: Node) -> Contents | None:
     if not names:
         return None
     levels = [partial(_level, group, name) for name in names]
-    beyond = [name for name in group.names() if name not in names]
-    return Contents({group.path: partial(build, levels)}, beyond)
+    unsearched_children = [name for name in group.names() if name not in names]
+    return Contents({group.path: partial(build_volume, levels)}, unsearched_children)
 
 
 def _level(group: Node, path: str, transform: dict[str, object] | None = None) -> Level:
@@ -77,8 +78,8 @@ def listed(group: Node) -> Contents | None:
     entries = multiscales[0]["datasets"]
     levels = [partial(_level, group, entry["path"], entry.get("transform")) for entry in entries]
     level_names = {str(entry["path"]).strip("/").partition("/")[0] for entry in entries}
-    beyond = [name for name in group.names() if name not in level_names]
-    return Contents({group.path: partial(build, levels)}, beyond)
+    unsearched_children = [name for name in group.names() if name not in level_names]
+    return Contents({group.path: partial(build_volume, levels)}, unsearched_children)
 
 
 def in_paintera(group: Node) -> Contents | None:
@@ -86,7 +87,7 @@ def in_paintera(group: Node) -> Contents | None:
         return None
     data = group.require("data")
     levels = [partial(_level, data, name) for name in _level_names(data) or [""]]
-    return Contents({group.path: partial(build, levels)})
+    return Contents({group.path: partial(build_volume, levels)})
 
 
 def in_tiff(node: Node) -> Contents | None:
@@ -100,7 +101,7 @@ def _tiff_levels(node: Node) -> Multiscale:
     recorded = record.stored(node)
     if recorded and node.format == "TIFF":
         nodes = [_with_recorded_axes(level, recorded["axes"]) for level in nodes]
-    return build(map(Level, nodes))
+    return build_volume(map(Level, nodes))
 
 
 def _with_recorded_axes(node: Node, axes: list[str]) -> Node:
@@ -110,5 +111,5 @@ def _with_recorded_axes(node: Node, axes: list[str]) -> Node:
         return node
     restored = Node(node.container, node.parent, node.name, node.attrs)
     restored.open_source = partial(with_axes, node.source, present, axes)
-    restored.locations = node.locations
+    restored.disk_paths = node.disk_paths
     return restored

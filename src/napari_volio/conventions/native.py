@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from napari_volio.arrays.tree import Node
+from napari_volio.arrays.node import Node
 from napari_volio.conventions.statement import Statement
 from napari_volio.geometry.axes import PHYSICAL, parse_axis
 
@@ -25,18 +25,18 @@ def pixel_sizes(tags: dict[str, Any]) -> list[float | None]:
 def read(node: Node) -> Statement:
     axes = node.axes and [parse_axis(name) for name in node.axes]
     if "tar" in node.attrs:
-        return Statement("tar", axes=axes, traits=node.attrs["tar"])
+        return Statement("tar", axes=axes, info=node.attrs["tar"])
     if "klb_pixel_size" in node.attrs:
         return _klb(node.attrs["klb_pixel_size"], axes)
     if "tiff" not in node.attrs:
         return Statement(node.format, axes=axes)
     tags = node.attrs["tiff"]
-    traits = {"rgb": tags["rgb"]}
+    info = {"rgb": tags["rgb"]}
     sizes, unit = pixel_sizes(tags), RESOLUTION_UNITS.get(tags["resolution_unit"])
     in_print = unit == "inch" and round(1 / (sizes[-1] or 1), 2) in _PLACEHOLDER_DPI
     if {"ome_xml", "imagej"} & node.attrs.keys() or in_print or sizes[-1] in (None, 1):
-        return Statement("TIFF", axes=axes, traits=traits)
-    return Statement("TIFF", axes, ("y", "x"), sizes, units=unit, traits=traits)
+        return Statement("TIFF", axes=axes, info=info)
+    return Statement("TIFF", axes, ("y", "x"), sizes, units=unit, info=info)
 
 
 def _klb(by_axis: dict[str, float], axes: Any) -> Statement:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from napari_volio.arrays.array import Array
+from napari_volio.arrays.boxes import Index, Shape
+from napari_volio.arrays.info import Origin, VolumeInfo
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.traits import Origin, Traits
-from napari_volio.arrays.tree import Node
-from napari_volio.arrays.views import rearranged
+from napari_volio.arrays.node import Node
+from napari_volio.arrays.sources.base import Source
+from napari_volio.arrays.sources.views import Mosaic, rearranged
 from napari_volio.conventions.alignment import aligned, name_axes, placed_axes
 from napari_volio.conventions.placing import guess_factors, merge, place, place_level, report
+from napari_volio.conventions.registry import statements_of
 from napari_volio.conventions.statement import Statement
-from napari_volio.conventions.statement_table import statements_of
 from napari_volio.errors import MetadataError, RemoteError, VolioError, warn
 from napari_volio.geometry.axes import is_channel, standard_order
 from napari_volio.geometry.coordinate import Coordinate
@@ -25,7 +30,7 @@ class Level(NamedTuple):
     stated: Statement | None = None  # by the group that lists it
 
 
-def build(levels: Iterable[Level | Callable[[], Level]]) -> Multiscale:
+def build_volume(levels: Iterable[Level | Callable[[], Level]]) -> Multiscale:
     """A broken coarser level ends the pyramid, with a warning."""
     builder = None
     for entry in levels:
@@ -43,8 +48,8 @@ def build(levels: Iterable[Level | Callable[[], Level]]) -> Multiscale:
     return Multiscale(builder.arrays if builder else ())
 
 
-def alone(node: Node, stated: Statement | None = None) -> Multiscale:
-    return build([Level(node, stated)])
+def single_level_volume(node: Node, stated: Statement | None = None) -> Multiscale:
+    return build_volume([Level(node, stated)])
 
 
 class _Builder:
@@ -56,13 +61,13 @@ class _Builder:
         self.channels = [self.axes[at][:-1] for at in self.order if is_channel(self.axes[at])]
         self.stated, ignored = merge(self._aligned(statements, node), self._extent(node))
         report(self.stated, ignored, node.label)
-        traits = {key: value for item in statements[::-1] for key, value in item.traits.items()}
-        self.traits = Traits(**traits)
+        info = {key: value for item in statements[::-1] for key, value in item.info.items()}
+        self.info = VolumeInfo(**info)
         source = rearranged(node.source, self.order)
-        if self.traits.rgb and source.shape[len(self.channels) - 1] not in (3, 4):
-            self.traits = replace(self.traits, rgb=False)
+        if self.info.rgb and source.shape[len(self.channels) - 1] not in (3, 4):
+            self.info = replace(self.info, rgb=False)
         placement = place(self.stated, placed_axes(self.axes))
-        self.arrays = [Array.placed(source, placement, self.channels, self.traits, _origin(node))]
+        self.arrays = [Array.placed(source, placement, self.channels, self.info, _origin(node))]
 
     def _aligned(self, statements: Sequence[Statement], node: Node) -> list[Statement]:
         return [aligned(statement, self.axes, node.label) for statement in statements]
@@ -83,10 +88,54 @@ class _Builder:
         step = guess_factors(last.shape[count:], source.shape[count:])
         factors = Coordinate(last.voxel_size / first.voxel_size) * step
         placement = place_level(stated, self.stated, first.placement, factors)
-        self.arrays.append(
-            Array.placed(source, placement, self.channels, self.traits, _origin(node))
-        )
+        self.arrays.append(Array.placed(source, placement, self.channels, self.info, _origin(node)))
 
 
 def _origin(node: Node) -> Origin:
-    return Origin(node.container, node.path, 0, node.locations)
+    return Origin(node.container, node.path, 0, node.disk_paths)
+
+
+def stack_nodes(
+    root: Node,
+    grid: Shape,
+    paths: Mapping[Index, str],
+    view: Callable[[Node], Source],
+) -> Node:
+    """Axes of `grid` that have length 1 are left out. A cell without a path is blank.
+
+    The node has no attributes and no parent, so that only its caller places it.
+    """
+    sample = root.require(next(iter(paths.values())))
+    long = [axis for axis, size in enumerate(grid) if size > 1]
+    if not long:
+        node = Node(sample.container, open_source=partial(view, sample))
+        node.path, node.disk_paths = sample.path, sample.disk_paths
+        return node
+    cells = {tuple(index[axis] for axis in long): path for index, path in paths.items()}
+    first = _raised(view(sample), len(long))
+    counts = (*(grid[axis] for axis in long), *[1] * (first.ndim - len(long)))
+    open_cell = partial(_open, root, cells, view, len(long), first.dtype)
+    node = Node(root.container, open_source=partial(Mosaic, first, counts, open_cell))
+    node.disk_paths = root.disk_paths
+    return node
+
+
+def _raised(source: Source, count: int) -> Source:
+    return rearranged(source, [*[None] * count, *range(source.ndim)])
+
+
+def _open(
+    root: Node,
+    cells: Mapping[Index, str],
+    view: Callable[[Node], Source],
+    count: int,
+    dtype: np.dtype[np.generic],
+    index: Index,
+) -> Source | None:
+    if index[:count] not in cells:
+        return None
+    node = root.require(cells[index[:count]])
+    source = view(node)
+    if source.dtype != dtype:
+        raise MetadataError(f"{node.label} is {source.dtype}, but the first of its kind is {dtype}")
+    return _raised(source, count)

@@ -4,8 +4,8 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from napari_volio.arrays.traits import Channel, Traits
-from napari_volio.arrays.tree import Node
+from napari_volio.arrays.info import Channel, VolumeInfo
+from napari_volio.arrays.node import Node
 from napari_volio.conventions.statement import Statement, c_order, document
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Placement, as_matrix
@@ -15,15 +15,15 @@ CONVENTION = "napari-volio"
 VERSION = 1
 
 
-def write(axes: tuple[str, ...], placement: Placement, traits: Traits) -> dict[str, Any]:
+def write(axes: tuple[str, ...], placement: Placement, info: VolumeInfo) -> dict[str, Any]:
     """`axes` are in stored order."""
     optional = {
         "affine": placement.affine,
-        "labels": traits.is_labels,
-        "rgb": traits.rgb or None,
-        "channels": [asdict(channel) for channel in traits.channels] or None,
-        "label_colors": {str(id_): rgba for id_, rgba in traits.label_colors.items()} or None,
-        "source": dict(traits.provenance) or None,
+        "labels": info.is_labels,
+        "rgb": info.rgb or None,
+        "channels": [asdict(channel) for channel in info.channels] or None,
+        "label_colors": {str(id_): rgba for id_, rgba in info.label_colors.items()} or None,
+        "source": dict(info.provenance) or None,
     }
     return {
         "version": VERSION,
@@ -62,13 +62,13 @@ def read(node: Node) -> Statement | None:
     return Statement(
         CONVENTION,
         axes=[str(axis) for axis in record["axes"]],
-        over=[str(axis) for axis in record["placed_axes"]],
+        axis_order=[str(axis) for axis in record["placed_axes"]],
         voxel_size=new_size,
         corner=new_corner,
         centre=centre,
         units=record["units"],
         affine=affine,
-        traits=_traits(record),
+        info=_info(record),
     )
 
 
@@ -78,13 +78,13 @@ def _edited(node: Node, keys: tuple[str, ...], recorded: Coordinate) -> Coordina
     return next((values for values in stated if not values.is_close(recorded)), recorded)
 
 
-def _traits(record: dict[str, Any]) -> dict[str, Any]:
+def _info(record: dict[str, Any]) -> dict[str, Any]:
     colors = record.get("label_colors", {})
-    traits = {
+    info = {
         "rgb": bool(record.get("rgb")),
         "channels": tuple(Channel.parse(**channel) for channel in record.get("channels", ())),
         "label_colors": {int(id_): tuple(map(int, rgba)) for id_, rgba in colors.items()},
         "provenance": dict(record.get("source", {})),
     }
     said = {"is_labels": bool(record["labels"])} if "labels" in record else {}
-    return {key: value for key, value in traits.items() if value} | said
+    return {key: value for key, value in info.items() if value} | said

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.tree import Node
+from napari_volio.arrays.node import Node
 from napari_volio.geometry.placement import Matrix
 
 LEVEL_NAME = re.compile(r"s(\d+)")
@@ -24,7 +24,7 @@ class Statement:
 
     convention: str
     axes: Sequence[str] | None = None
-    over: Sequence[str] | None = None
+    axis_order: Sequence[str] | None = None
     voxel_size: Any = None
     corner: Any = None
     centre: Any = None
@@ -32,14 +32,14 @@ class Statement:
     factors: Any = None  # where `voxel_size` is that of a finer level
     counts_from_corner: bool = False  # what lies at 0 if no position is stated
     affine: Matrix | None = None
-    traits: Mapping[str, Any] = field(default_factory=dict)
+    info: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Contents(NamedTuple):
     """The volumes that a node describes, by path, and the children still to be searched."""
 
     volumes: Mapping[str, Callable[[], Multiscale]]
-    beyond: Sequence[str] = ()
+    unsearched_children: Sequence[str] = ()
 
 
 def c_order(values: Any, x_first: bool) -> Any:

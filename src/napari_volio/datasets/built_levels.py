@@ -13,22 +13,22 @@ from typing import Any
 
 from napari_volio import limits
 from napari_volio.arrays.array import Array
-from napari_volio.arrays.boxes import Box, whole
-from napari_volio.arrays.levels import Patch, Recomputed, patches_for_levels, takes_commonest
+from napari_volio.arrays.boxes import Box, whole_box
+from napari_volio.arrays.info import Origin
+from napari_volio.arrays.levels import Patch, Recomputed, holds_ids, patches_for_levels
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.source import Overlay, Source, Voxels, Write, write_all
-from napari_volio.arrays.stored import Stored, verify_leaves
+from napari_volio.arrays.sources.base import Overlay, Source, Voxels, Write, write_all
+from napari_volio.arrays.sources.stored import Stored, verify_leaves
 from napari_volio.arrays.threads import Task
-from napari_volio.arrays.traits import Origin
 from napari_volio.datasets import source_state
-from napari_volio.datasets.folder_slot import FolderSlot
+from napari_volio.datasets.slots.folder import FolderSlot
 from napari_volio.datasets.source_state import SourceState, own_share_of, recorded_state, share_of
 from napari_volio.errors import ConflictError, PathNotFoundError, VolioError, warn, without_warnings
-from napari_volio.formats import zarr2
+from napari_volio.formats.zarr import v2 as zarr2
 from napari_volio.geometry.coordinate import Coordinate
-from napari_volio.storage.cache_folder import cache_folder, digest
 from napari_volio.storage.forks import ThreadLock
 from napari_volio.storage.locations import is_url
+from napari_volio.storage.paths import cache_folder, digest
 from napari_volio.storage.watching import stamp
 
 SUFFIX = ".volio-pyramid.zarr"
@@ -59,21 +59,19 @@ def built_pyramids(volume: Multiscale) -> list[FolderSlot]:
 def _levels_in(pyramid: FolderSlot, volume: Multiscale) -> list[Array]:
     """The source's own metadata may have been corrected since, so only the factors are taken."""
     source_origins = [array.origin for array in volume if array.origin]
-    source_locations = [path for origin in source_origins for path in origin.locations]
+    source_paths = [path for origin in source_origins for path in origin.disk_paths]
     levels = []
     for index, level in enumerate(pyramid.open(), len(volume)):
-        made_from = Coordinate(level.traits.provenance["voxel_size"])
+        made_from = Coordinate(level.info.provenance["voxel_size"])
         placement = volume[-1].placement.coarser(level.voxel_size / made_from)
-        own_locations = level.origin.locations if level.origin else ()
+        own_paths = level.origin.disk_paths if level.origin else ()
         origin = replace(
             source_origins[0],
             level=index,
-            locations=(*own_locations, *source_locations),
-            reduction="mode" if level.traits.is_labels else "mean",
+            disk_paths=(*own_paths, *source_paths),
+            reduction="mode" if level.info.is_labels else "mean",
         )
-        levels.append(
-            Array.placed(level.data, placement, level.channel_axes, volume.traits, origin)
-        )
+        levels.append(Array.placed(level.data, placement, level.channel_axes, volume.info, origin))
     return levels
 
 
@@ -121,7 +119,7 @@ class _Verdict:
 
     def check_source(self) -> None:
         """A pyramid is not for a source that has been made anew."""
-        verify_leaves(self._coarsest.source, whole([1] * len(self._coarsest.shape)))
+        verify_leaves(self._coarsest.source, whole_box([1] * len(self._coarsest.shape)))
         if self._count_replacements() != self._replacements:
             self.is_current = False
 
@@ -137,7 +135,7 @@ class _BuiltLevel(Overlay):
     def __init__(self, built: Array, finer: Array, verdict: _Verdict):
         super().__init__(built.source)
         self.label, self.verdict = built.label, verdict
-        self.computed = Recomputed(finer, built, takes_commonest(built, labels=False))
+        self.computed = Recomputed(finer, built, holds_ids(built, labels=False))
 
     @property
     def inputs(self) -> Sequence[Source]:

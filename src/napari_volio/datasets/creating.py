@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,16 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from napari_volio.arrays.boxes import Shape
-from napari_volio.arrays.traits import Traits
-from napari_volio.conventions import daisy, record
+from napari_volio.arrays.boxes import Shape, clip_shape
+from napari_volio.arrays.info import VolumeInfo
+from napari_volio.conventions import record
+from napari_volio.conventions.dialects import daisy
 from napari_volio.errors import OptionError
-from napari_volio.formats import n5
 from napari_volio.formats.codecs import Codec
-from napari_volio.formats.spec import ArraySpec, Writer
+from napari_volio.formats.n5 import blocks as n5
+from napari_volio.formats.writing import ArraySpec, Writer
 from napari_volio.geometry.axes import stored_axes
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Placement
+from napari_volio.geometry.units import unit_ratio
 from napari_volio.limits import CHUNK_BYTES
 
 
@@ -55,7 +58,7 @@ class NewDataset:
         container: Path,
         name: str,
         attributes: Mapping[str, Any],
-        traits: Traits | None = None,
+        info: VolumeInfo | None = None,
         storage_order: Sequence[str] | None = None,
     ) -> None:
         """Write its metadata.
@@ -64,7 +67,7 @@ class NewDataset:
         ----------
         attributes
             To store beside daisy's and our record.
-        traits
+        info
             For the record.
         storage_order
             The axes as they are to be stored, if not in an Array's order.
@@ -85,7 +88,55 @@ class NewDataset:
         )
         attrs = {
             **daisy.write(stored, self.placement, writer.FORMAT == n5.FORMAT),
-            record.KEY: record.write(stored, self.placement, traits or Traits()),
+            record.KEY: record.write(stored, self.placement, info or VolumeInfo()),
             **attributes,
         }
         writer.write_array(container, name, spec, attrs)
+
+
+_CHUNK_VOXELS = 2**20
+_PREFERRED_SIDE = 256
+_SMALLEST_SIDE = 32
+
+
+def default_chunks(shape: Shape, placement: Placement, deepest: float = math.inf) -> Shape:
+    """About a million voxels, as near to a cube in the world as doubling gets. One time point."""
+    spatial = [axis for axis in range(-min(len(shape), 3), 0) if placement.axes[axis] != "t"]
+    reach = {
+        axis: placement.voxel_size[axis] * unit_ratio(placement.units[axis], placement.units[-1])
+        for axis in spatial
+    }
+    chunks = [1] * len(shape)
+    while math.prod(chunks) < _CHUNK_VOXELS:
+        growing = [
+            axis
+            for axis in reversed(spatial)
+            if chunks[axis] < shape[axis] and (axis > -3 or 2 * chunks[axis] <= deepest)
+        ]
+        if not growing:
+            break
+        axis = min(growing, key=lambda axis: chunks[axis] * reach[axis])
+        chunks[axis] *= 2
+    return clip_shape(chunks, shape)
+
+
+def dividing_chunks(block: Shape) -> Shape:
+    """The divisor of each side that is nearest to 256, but not a sliver."""
+
+    def side(size: int) -> int:
+        small = [count for count in range(1, math.isqrt(size) + 1) if size % count == 0]
+        divisors = [*small, *(size // count for count in small)]
+        usable = [divisor for divisor in divisors if divisor >= min(size, _SMALLEST_SIDE)]
+        return min(usable, key=lambda divisor: (abs(divisor - _PREFERRED_SIDE), divisor))
+
+    return tuple(map(side, block))
+
+
+def for_all_axes(sizes: int | Sequence[int], default: Shape, what: str) -> Shape:
+    """A caller's chunk or shard shape, which may cover only the trailing axes."""
+    given = [sizes] * min(3, len(default)) if isinstance(sizes, int) else list(sizes)
+    if not 0 < len(given) <= len(default) or any(size < 1 or size != int(size) for size in given):
+        raise OptionError(
+            f"{what} must be up to {len(default)} positive whole numbers, not {sizes}"
+        )
+    return (*default[: len(default) - len(given)], *map(int, given))

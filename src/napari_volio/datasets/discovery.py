@@ -12,16 +12,15 @@ from natsort import natsorted
 
 from napari_volio import limits
 from napari_volio.arrays.array import Array
-from napari_volio.arrays.identity import PlacementGuard
+from napari_volio.arrays.info import Origin
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.tracing import traced
-from napari_volio.arrays.traits import Origin
-from napari_volio.arrays.tree import Node
-from napari_volio.arrays.views import Opened
+from napari_volio.arrays.node import Node
+from napari_volio.arrays.sources.identity import PlacementGuard
+from napari_volio.arrays.sources.views import OpenedLevel, trace_views
 from napari_volio.conventions import record
 from napari_volio.conventions.label_guess import looks_like_labels
-from napari_volio.conventions.layout_table import contents_of, described
-from napari_volio.datasets.locating import Filename, Location, locate
+from napari_volio.conventions.registry import contents_of, stated_contents
+from napari_volio.datasets.locating import ContainerPath, Filename, locate
 from napari_volio.errors import (
     LimitError,
     MetadataError,
@@ -41,7 +40,7 @@ def _skip(error: VolioError) -> None:
     warn(f"{error}; skipping it")
 
 
-def candidates(start: Node, complain: Complaint = _skip) -> Iterator[Found]:
+def find_candidates(start: Node, complain: Complaint = _skip) -> Iterator[Found]:
     """What may be a volume at or below `start`, in natural order, with a way to open each."""
     stack = deque([(start, "", 0)])
     seen: set[Hashable] = set()
@@ -65,18 +64,21 @@ def candidates(start: Node, complain: Complaint = _skip) -> Iterator[Found]:
             complain(error)
             continue
         yield from contents.volumes.items()
-        stack.extend((node, child, depth + 1) for child in natsorted(contents.beyond, reverse=True))
+        stack.extend(
+            (node, child, depth + 1)
+            for child in natsorted(contents.unsearched_children, reverse=True)
+        )
 
 
-def volumes(
-    location: Location, found: Iterator[Found], complain: Complaint = _skip
+def open_candidates(
+    place: ContainerPath, found: Iterator[Found], complain: Complaint = _skip
 ) -> Iterator[Multiscale]:
     """Those of `found` that open, and have at least a plane of numbers."""
     for path, make in found:
         try:
             volume = make()
             if has_a_plane(volume):
-                yield finished(volume, location, path)
+                yield with_origin(volume, place, path)
         except NotAVolumeError:
             continue
         except RemoteError:
@@ -89,26 +91,26 @@ def has_a_plane(volume: Multiscale) -> bool:
     return len(volume[0].shape) > 1 and all(volume[0].shape)
 
 
-def named_volume(location: Location) -> Multiscale | None:
+def named_volume(place: ContainerPath) -> Multiscale | None:
     """The volume of exactly that path, or the level of that path within an enclosing one."""
-    path, nearest = location.path, _nearest_node(location.root, location.path)
+    path, nearest = place.path, _nearest_node(place.root, place.path)
     is_array = nearest.path == path and nearest.is_array
     for node in nearest.lineage():
         try:
-            contents = described(node)
+            contents = stated_contents(node)
             if contents is None:
                 continue
             if path in contents.volumes:
-                return finished(contents.volumes[path](), location, path)
+                return with_origin(contents.volumes[path](), place, path)
             if is_array and node.path in contents.volumes:
                 volume = contents.volumes[node.path]()
                 for index, level in enumerate(volume):
                     if level.origin and level.origin.ds_name == path:
-                        return finished(volume, location, node.path, only_level=index)
+                        return with_origin(volume, place, node.path, only_level=index)
         except MetadataError:
             if node.path == path:  # a broken group above does not keep an array from opening
                 raise
-    return finished(contents_of(nearest).volumes[path](), location, path) if is_array else None
+    return with_origin(contents_of(nearest).volumes[path](), place, path) if is_array else None
 
 
 def _nearest_node(root: Node, path: str) -> Node:
@@ -121,8 +123,8 @@ def _nearest_node(root: Node, path: str) -> Node:
     return node
 
 
-def finished(
-    volume: Multiscale, location: Location, path: str, only_level: int | None = None
+def with_origin(
+    volume: Multiscale, place: ContainerPath, path: str, only_level: int | None = None
 ) -> Multiscale:
     """With its origin, label-ness and identity, and the container spec's crop.
 
@@ -131,44 +133,44 @@ def finished(
     volume
         As a convention built it from the node at `path`.
     only_level
-        The one level to keep, because it is what `location` names.
+        The one level to keep, because it is what `place` names.
     """
-    traits, finest = volume.traits, volume[0].origin
-    home = finest.locations[0] if finest and finest.locations else None
-    origin = Origin(location.filename, location.name_of(path), home=home)
+    info, finest = volume.info, volume[0].origin
+    home = finest.disk_paths[0] if finest and finest.disk_paths else None
+    origin = Origin(place.filename, place.name_of(path), home=home)
     # Only our own record says how its levels were made.
-    is_export = volume[0].placement.convention == record.CONVENTION and bool(traits.provenance)
-    reduction: Literal["mode", "mean"] = "mode" if traits.is_labels else "mean"
-    if traits.is_labels is None:
+    is_export = volume[0].placement.convention == record.CONVENTION and bool(info.provenance)
+    reduction: Literal["mode", "mean"] = "mode" if info.is_labels else "mean"
+    if info.is_labels is None:
         name = path if path.strip("0123456789/") else origin.stem
-        is_labels = not traits.rgb and looks_like_labels(name, volume[0].dtype)
-        traits = replace(traits, is_labels=is_labels)
+        is_labels = not info.rgb and looks_like_labels(name, volume[0].dtype)
+        info = replace(info, is_labels=is_labels)
     levels: list[Array] = []
     for index in range(len(volume)) if only_level is None else [only_level]:
         level = volume[index]
         own = replace(
             origin,
             level=index,
-            locations=level.origin.locations if level.origin else (),
+            disk_paths=level.origin.disk_paths if level.origin else (),
             reduction=reduction if is_export and index else None,
         )
-        named = path if only_level is None else location.path
-        place_now = partial(_place_now, location.files or location.filename, named, len(levels))
-        watch = _watch_over(location.root, path, [volume[0], level])
-        source = Opened(
+        named = path if only_level is None else place.path
+        place_now = partial(_place_now, place.files or place.filename, named, len(levels))
+        watch = _watch_over(place.root, path, [volume[0], level])
+        source = OpenedLevel(
             level.source, own, PlacementGuard(own.label, watch, _place(level), place_now)
         )
-        levels.append(Array.placed(source, level.placement, level.channel_axes, traits, own))
-    return cropped(Multiscale(levels), location)
+        levels.append(Array.placed(source, level.placement, level.channel_axes, info, own))
+    return crop_to_spec(Multiscale(levels), place)
 
 
-def cropped(volume: Multiscale, location: Location) -> Multiscale:
+def crop_to_spec(volume: Multiscale, place: ContainerPath) -> Multiscale:
     """The part of `volume` that a container spec cuts out, or else all of it."""
-    if location.crop is None:
+    if place.crop is None:
         return volume
-    if not volume.roi.intersects(location.crop):
-        raise RoiError(f"{volume[0].label} covers {volume.roi}, and so none of {location.crop}")
-    return volume.crop(location.crop)
+    if not volume.roi.intersects(place.crop):
+        raise RoiError(f"{volume[0].label} covers {volume.roi}, and so none of {place.crop}")
+    return volume.crop(place.crop)
 
 
 def _watch_over(root: Node, path: str, levels: list[Array]) -> Watch:
@@ -183,8 +185,8 @@ def _watch_over(root: Node, path: str, levels: list[Array]) -> Watch:
 
 def _place(level: Array) -> object:
     """Where the voxels of `level` lie in the world, and which stored axis is which."""
-    _, start, axes = traced(level.source)
-    files = level.origin.locations[:1] if level.origin else ()
+    _, start, axes = trace_views(level.source)
+    files = level.origin.disk_paths[:1] if level.origin else ()
     return replace(level.placement, convention=""), level.channel_axes, start, axes, files
 
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from napari_volio.arrays.levels import Patch, patches_for_levels
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.source import Overlay, Piece, write_all
-from napari_volio.arrays.stored import verify_leaves
+from napari_volio.arrays.sources.base import Overlay, Piece, write_all
+from napari_volio.arrays.sources.stored import verify_leaves
 from napari_volio.arrays.threads import Task
 from napari_volio.datasets.built_levels import built_levels_following, built_pyramids, writes_of
 from napari_volio.errors import ConflictError, VolioError, without_warnings, writing_to
-from napari_volio.storage.locations import nearest_existing
 from napari_volio.storage.locks import lock_beside, locked
+from napari_volio.storage.paths import nearest_existing
 from napari_volio.storage.watching import Watch
 
 
@@ -65,7 +65,7 @@ class LevelsFollow(Overlay):
         else:
             # Two writers may share no chunk of level 0, and still one of a coarser level.
             with writing_to(volume[0].label), locked(edit_lock(self.home)):
-                labels = bool(volume.traits.is_labels)
+                labels = bool(volume.info.is_labels)
                 write_levels(volume, patches_for_levels(volume, patches, labels))
         if self._holder.is_file():
             self._watch = self._watch.after_own_write(self._holder)

@@ -9,10 +9,10 @@ from typing import Any
 from natsort import natsorted
 
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.conventions.layout_table import contents_of
+from napari_volio.conventions.registry import contents_of
 from napari_volio.conventions.statement import Contents
-from napari_volio.datasets.discovery import volumes
-from napari_volio.datasets.locating import Location
+from napari_volio.datasets.discovery import open_candidates
+from napari_volio.datasets.locating import ContainerPath
 from napari_volio.datasets.opening import volumes_at
 from napari_volio.errors import VolioError
 from napari_volio.geometry.units import unit_symbol
@@ -26,34 +26,34 @@ class Entry:
     error: str = ""
 
 
-def entry_at(location: Location) -> Entry:
-    node = location.root.get(location.path)
+def entry_at(place: ContainerPath) -> Entry:
+    node = place.root.get(place.path)
     if node is None or node.is_array:
-        return Entry(location.path, next(volumes_at(location)))
-    return _entry(location, node.path, contents_of(node)) or Entry(node.path)
+        return Entry(place.path, next(volumes_at(place)))
+    return _entry(place, node.path, contents_of(node)) or Entry(node.path)
 
 
-def entries_below(location: Location, path: str) -> Iterator[Entry]:
+def entries_below(place: ContainerPath, path: str) -> Iterator[Entry]:
     """One step of the tree. What is neither a volume nor a group is left out."""
-    node = location.root.require(path)
+    node = place.root.require(path)
     contents = contents_of(node)
     for inner, make in contents.volumes.items():
-        if inner != path and (entry := _entry(location, inner, Contents({inner: make}))):
+        if inner != path and (entry := _entry(place, inner, Contents({inner: make}))):
             yield entry
-    for name in natsorted(contents.beyond):
+    for name in natsorted(contents.unsearched_children):
         try:
             child = node.get(name)
-            if child and (entry := _entry(location, child.path, contents_of(child))):
+            if child and (entry := _entry(place, child.path, contents_of(child))):
                 yield entry
         except VolioError as error:
             yield Entry(node.join(name), error=str(error))
 
 
-def _entry(location: Location, path: str, contents: Contents) -> Entry | None:
+def _entry(place: ContainerPath, path: str, contents: Contents) -> Entry | None:
     errors: list[VolioError] = []
     own = iter([item for item in contents.volumes.items() if item[0] == path])
-    volume = next(volumes(location, own, errors.append), None)
-    has_more = bool(contents.beyond or contents.volumes.keys() - {path})
+    volume = next(open_candidates(place, own, errors.append), None)
+    has_more = bool(contents.unsearched_children or contents.volumes.keys() - {path})
     if volume or has_more or errors:
         return Entry(path, volume, has_more, "".join(map(str, errors)))
     return None
@@ -75,15 +75,15 @@ def describe(volume: Multiscale) -> dict[str, Any]:
         "units": array.units,
         "affine": array.placement.affine,
         "convention": array.placement.convention,
-        "labels": bool(array.traits.is_labels),
+        "labels": bool(array.info.is_labels),
     }
 
 
-def as_text(values: Any, separator: str = ", ") -> str:
+def format_numbers(values: Any, separator: str = ", ") -> str:
     return separator.join(f"{value:.10g}" for value in values)
 
 
-def size_text(nbytes: int) -> str:
+def format_size(nbytes: int) -> str:
     from rich.filesize import decimal
 
     return decimal(nbytes)
@@ -93,13 +93,13 @@ def summary(volume: Multiscale) -> dict[str, str]:
     array = volume[0]
     units = " ".join(dict.fromkeys(unit_symbol(unit) for unit in array.units if unit))
     return {
-        "shape": as_text(array.shape, " × "),
+        "shape": format_numbers(array.shape, " × "),
         "axes": ", ".join(array.axis_names),
-        "type": f"{array.dtype}{' labels' if array.traits.is_labels else ''}",
-        "size": size_text(array.source.nbytes),
-        "chunks": as_text(array.source.chunks, " × "),
+        "type": f"{array.dtype}{' labels' if array.info.is_labels else ''}",
+        "size": format_size(array.source.nbytes),
+        "chunks": format_numbers(array.source.chunks, " × "),
         "levels": str(len(volume)),
-        "voxel size": f"{as_text(array.voxel_size)} {units}".strip(),
-        "offset": f"{as_text(array.offset)} {units}".strip(),
+        "voxel size": f"{format_numbers(array.voxel_size)} {units}".strip(),
+        "offset": f"{format_numbers(array.offset)} {units}".strip(),
         "placed by": array.placement.convention,
     }

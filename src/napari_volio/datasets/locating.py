@@ -8,21 +8,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from napari_volio.arrays.tree import Node
+from napari_volio.arrays.node import Node
 from napari_volio.errors import FormatError, MetadataError, PathNotFoundError, parsing
-from napari_volio.formats import sequence, spimdata
-from napari_volio.formats.store_tree import open_url
-from napari_volio.formats.table import FORMATS, format_of, is_container_spec
+from napari_volio.formats import sequences as sequence
+from napari_volio.formats import spimdata
+from napari_volio.formats.container_folders import METADATA_FILES
+from napari_volio.formats.containers import open_url
+from napari_volio.formats.registry import FORMATS, format_of, is_container_spec
 from napari_volio.geometry.roi import Roi
-from napari_volio.storage.locations import PathLike, absolute, is_url, nearest_existing
-from napari_volio.storage.stores.base import join, read_json
-from napari_volio.storage.stores.folder import METADATA_FILES
+from napari_volio.storage.documents import read_json
+from napari_volio.storage.locations import PathLike, absolute, is_url
+from napari_volio.storage.paths import nearest_existing
+from napari_volio.storage.stores.base import join_keys
 
 Filename = PathLike | Sequence[PathLike]
 
 
 @dataclass(frozen=True)
-class Location:
+class ContainerPath:
     """`filename` names `root` again. `crop` is what a container spec cuts out."""
 
     filename: str
@@ -36,17 +39,17 @@ class Location:
         """The `ds_name` that leads from `filename` to `path`."""
         return path.removeprefix(self.prefix).lstrip("/")
 
-    def inside(self, ds_name: object) -> Location:
+    def inside(self, ds_name: object) -> ContainerPath:
         parts = ("" if ds_name is None else str(ds_name)).split("/")
-        return replace(self, path=join(self.path, *(part for part in parts if part != ".")))
+        return replace(self, path=join_keys(self.path, *(part for part in parts if part != ".")))
 
 
-def locate(filename: Filename) -> Location:
+def locate(filename: Filename) -> ContainerPath:
     if not isinstance(filename, str | os.PathLike):
         return locate(filename[0]) if len(filename) == 1 else _files(list(map(absolute, filename)))
     if is_url(os.fspath(filename)):
         root, inner = open_url(os.fspath(filename))
-        return Location(root.container, root, inner)
+        return ContainerPath(root.container, root, inner)
     path = absolute(filename)
     if path.name in (*METADATA_FILES, ".zmetadata") and path.is_file():
         path = path.parent
@@ -71,15 +74,17 @@ def _pattern(path: Path) -> str:
     return os.path.join(glob.escape(str(folder)), path.relative_to(folder))
 
 
-def _files(files: list[Path], pattern: Path | None = None) -> Location:
+def _files(files: list[Path], pattern: Path | None = None) -> ContainerPath:
     for path in files:
         if not path.is_file():
             raise PathNotFoundError(f"{path} is not a file")
     name = str(pattern or os.path.commonpath(files))
-    return Location(name, sequence.open_files(files, name), files=() if pattern else tuple(files))
+    return ContainerPath(
+        name, sequence.open_files(files, name), files=() if pattern else tuple(files)
+    )
 
 
-def _existing(path: Path) -> Location:
+def _existing(path: Path) -> ContainerPath:
     if is_container_spec(path):
         return _container_spec(path)
     format_ = format_of(path)
@@ -89,10 +94,10 @@ def _existing(path: Path) -> Location:
         raise FormatError(f"{path} is empty" if empty else f"{path} is none of: {names}")
     node = format_.open(path)
     spimdata.attach_neighbour(node.root)
-    return Location(node.container if path.is_dir() else str(path), node.root, node.path)
+    return ContainerPath(node.container if path.is_dir() else str(path), node.root, node.path)
 
 
-def _container_spec(path: Path) -> Location:
+def _container_spec(path: Path) -> ContainerPath:
     spec = read_json(path)
     with parsing(str(path), "the container spec"):
         container = spec["container"]
@@ -100,5 +105,5 @@ def _container_spec(path: Path) -> Location:
         crop = Roi(spec["offset"], spec["size"]) if {"offset", "size"} & spec.keys() else None
     if isinstance(target, Path) and is_container_spec(target):
         raise MetadataError(f"{path} refers to {target}, another container spec")
-    location = locate(target)
-    return replace(location, filename=str(path), crop=crop, prefix=location.path)
+    place = locate(target)
+    return replace(place, filename=str(path), crop=crop, prefix=place.path)

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from napari_volio.errors import DestinationError
+from napari_volio.formats.container_folders import METADATA_FILES
 from napari_volio.storage.locations import PathLike, absolute, is_url, without_credentials
-from napari_volio.storage.stores.folder import METADATA_FILES
 
 # To Windows these are devices in any folder, and with any suffix.
 _DEVICE = re.compile(r"(?i)(con|prn|aux|nul|(com|lpt)[0-9¹²³]) *(?=\.|$)")

@@ -9,20 +9,20 @@ from functools import partial
 from pathlib import Path
 
 from napari_volio.arrays.array import Array
+from napari_volio.arrays.info import Origin
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.traits import Origin
-from napari_volio.arrays.views import ReadOnly
+from napari_volio.arrays.sources.views import ReadOnly
 from napari_volio.datasets.discovery import (
-    candidates,
-    cropped,
+    crop_to_spec,
+    find_candidates,
     has_a_plane,
     named_volume,
+    open_candidates,
     volume_now,
-    volumes,
 )
 from napari_volio.datasets.level_writes import LevelsFollow
-from napari_volio.datasets.locating import Filename, Location, locate
-from napari_volio.datasets.sidecar import with_sidecar
+from napari_volio.datasets.locating import ContainerPath, Filename, locate
+from napari_volio.datasets.overrides import with_sidecar
 from napari_volio.errors import (
     DatasetNotFoundError,
     NotAVolumeError,
@@ -33,7 +33,7 @@ from napari_volio.errors import (
 )
 from napari_volio.storage.locations import PathLike, without_credentials
 from napari_volio.storage.staging import set_aside_copy
-from napari_volio.storage.stores.base import join
+from napari_volio.storage.stores.base import join_keys
 
 _LISTED = 20
 
@@ -58,42 +58,42 @@ def open_multiscale(
     if mode not in ("r", "r+", "a"):
         shown = without_credentials(str(filename))
         raise OptionError(f"{shown}: the mode is 'r', 'r+' or 'a', not {mode!r}; see prepare_ds")
-    location = locate(filename).inside(ds_name)
-    uncropped = replace(location, crop=None)
+    place = locate(filename).inside(ds_name)
+    uncropped = replace(place, crop=None)
     named = named_volume(uncropped)
     volume = named or _only_volume(uncropped)
     if mode == "r":
-        volume = read_only(volume)
+        volume = as_read_only(volume)
     elif reason := volume[0].source.why_read_only:
         raise ReadOnlyError(reason)
     elif (origin := volume[0].origin) and origin.home:
-        is_one_level = named is not None and origin.ds_name != location.name_of(location.path)
+        is_one_level = named is not None and origin.ds_name != place.name_of(place.path)
         if not is_one_level:
-            path = join(location.prefix, origin.ds_name)
-            reopen = partial(volume_now, location.files or location.filename, path)
+            path = join_keys(place.prefix, origin.ds_name)
+            reopen = partial(volume_now, place.files or place.filename, path)
             finest = volume[0].replace(LevelsFollow(volume, origin.home, reopen))
             volume = Multiscale([finest, *volume.levels[1:]])
-    volume = cropped(volume, location)
+    volume = crop_to_spec(volume, place)
     return volume if attr_filename is None else with_sidecar(volume, attr_filename)
 
 
 def list_datasets(filename: Filename) -> list[str]:
     """The `ds_name` of each volume at or below `filename`. A pyramid is one volume."""
-    location = locate(filename)
-    paths = [volume[0].origin.ds_name for volume in volumes_at(location) if volume[0].origin]
-    return [path.removeprefix(location.name_of(location.path)).lstrip("/") for path in paths]
+    place = locate(filename)
+    paths = [volume[0].origin.ds_name for volume in volumes_at(place) if volume[0].origin]
+    return [path.removeprefix(place.name_of(place.path)).lstrip("/") for path in paths]
 
 
 def stored_volume(origin: Origin, with_crop: bool = False) -> Multiscale:
     """All levels of the volume that an array came from, afresh and not guarded against writes."""
-    location = locate(origin.filename).inside(origin.ds_name)
-    volume = named_volume(location if with_crop else replace(location, crop=None))
+    place = locate(origin.filename).inside(origin.ds_name)
+    volume = named_volume(place if with_crop else replace(place, crop=None))
     if volume is None or (origin.level < len(volume) and volume[origin.level].origin != origin):
         raise DatasetNotFoundError(f"{origin.label} no longer names the same files; open it again")
     return volume
 
 
-def reopened(volume: Multiscale) -> Multiscale:
+def reopen_volume(volume: Multiscale) -> Multiscale:
     """What is stored now under the name that `volume` was opened by."""
     origin = volume[0].origin
     if origin is None:
@@ -104,16 +104,16 @@ def reopened(volume: Multiscale) -> Multiscale:
     return now[origin.level : origin.level + 1] if origin.level else now
 
 
-def read_only(volume: Multiscale) -> Multiscale:
+def as_read_only(volume: Multiscale) -> Multiscale:
     reason = f"{volume[0].label} is open for reading; use mode='r+'"
     return Multiscale(level.replace(ReadOnly(level.source, reason)) for level in volume)
 
 
-def volumes_at(location: Location) -> Iterator[Multiscale]:
-    """Every volume at or below `location`. A broken one is an error only if it is alone."""
-    node = location.root.get(location.path)
+def volumes_at(place: ContainerPath) -> Iterator[Multiscale]:
+    """Every volume at or below `place`. A broken one is an error only if it is alone."""
+    node = place.root.get(place.path)
     if node is None or node.is_array:
-        volume = named_volume(location) or _only_volume(location)
+        volume = named_volume(place) or _only_volume(place)
         if not has_a_plane(volume):
             raise NotAVolumeError(f"{volume[0].label} has the shape {volume[0].shape}: no plane")
         yield volume
@@ -121,7 +121,7 @@ def volumes_at(location: Location) -> Iterator[Multiscale]:
     errors: list[VolioError] = []
     count = 0
     try:
-        for volume in volumes(location, candidates(node, errors.append), errors.append):
+        for volume in open_candidates(place, find_candidates(node, errors.append), errors.append):
             count += 1
             yield volume
         if errors and not count:
@@ -131,28 +131,28 @@ def volumes_at(location: Location) -> Iterator[Multiscale]:
             warn(f"{error}; skipping it")
 
 
-def _only_volume(location: Location) -> Multiscale:
-    node = location.root.get(location.path)
+def _only_volume(place: ContainerPath) -> Multiscale:
+    node = place.root.get(place.path)
     if node is not None:
-        found = list(itertools.islice(volumes_at(location), _LISTED + 1))
+        found = list(itertools.islice(volumes_at(place), _LISTED + 1))
         if len(found) == 1:
             return found[0]
         if found:
             raise DatasetNotFoundError(
                 f"{node.label} holds several volumes; name one of: {_names(found)}"
             )
-        if not location.path:
+        if not place.path:
             raise NotAVolumeError(f"{node.label} holds no volume")
-    root = location.root
+    root = place.root
     container = Path(root.container)
-    if container.is_dir() and (copy := set_aside_copy(container / location.path, container)):
+    if container.is_dir() and (copy := set_aside_copy(container / place.path, container)):
         raise DatasetNotFoundError(
-            f"{root.label}/{location.path} is being replaced, or that was cut short. Its old data "
+            f"{root.label}/{place.path} is being replaced, or that was cut short. Its old data "
             f"is safe in {copy}; if nothing is running, move that folder back"
         )
-    others = volumes(location, candidates(root, lambda _: None), lambda _: None)
+    others = open_candidates(place, find_candidates(root, lambda _: None), lambda _: None)
     listing = _names(list(itertools.islice(others, _LISTED + 1))) or "none"
-    raise DatasetNotFoundError(f"{root.label} has no volume {location.path!r}; it has: {listing}")
+    raise DatasetNotFoundError(f"{root.label} has no volume {place.path!r}; it has: {listing}")
 
 
 def _names(found: list[Multiscale]) -> str:

@@ -11,14 +11,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from napari_volio.arrays.array import Array
-from napari_volio.arrays.boxes import Shape, clip, whole
-from napari_volio.arrays.foreign import locations_under
-from napari_volio.arrays.stored import Stored
-from napari_volio.datasets.chunking import default_chunks, dividing_chunks, for_all_axes
-from napari_volio.datasets.creating import NewDataset
+from napari_volio.arrays.boxes import Shape, clip_shape, whole_box
+from napari_volio.arrays.sources.external import disk_paths_under
+from napari_volio.arrays.sources.stored import Stored
+from napari_volio.datasets.creating import NewDataset, default_chunks, dividing_chunks, for_all_axes
 from napari_volio.datasets.opening import open_ds
-from napari_volio.datasets.slot import Slot
-from napari_volio.datasets.slot_table import slot_for
+from napari_volio.datasets.slots.base import Slot
+from napari_volio.datasets.slots.finding import slot_for
 from napari_volio.errors import (
     DestinationError,
     IncompatibleDatasetError,
@@ -160,7 +159,7 @@ def prepare_ds(
                 f"{label} exists, but its {'; its '.join(differences)}. "
                 "Pass delete=True to replace it"
             )
-        slot.refuse_to_touch(locations_under(like.source) if like else ())
+        slot.refuse_to_touch(disk_paths_under(like.source) if like else ())
         slot.require_replaceable(node)
 
     slot.prepare()
@@ -229,10 +228,12 @@ def _differences(found: Array, wanted: NewDataset, grid_matters: bool) -> list[s
     if not found.voxel_size.is_close(placement.voxel_size):
         pairs.append(("voxel size", found.voxel_size, placement.voxel_size))
     if grid_matters and found.shape == shape:
-        leaf, _ = next(found.source.leaves(whole(shape)))
+        leaf, _ = next(found.source.leaves(whole_box(shape)))
         if isinstance(leaf, Stored) and leaf.shape == shape:
             asked = wanted.shards or wanted.chunks
-            pairs.append(("chunk shape", clip(leaf.write_unit, shape), clip(asked, shape)))
+            pairs.append(
+                ("chunk shape", clip_shape(leaf.write_unit, shape), clip_shape(asked, shape))
+            )
     return [f"{what} is {is_}, not {asked}" for what, is_, asked in pairs if is_ != asked]
 
 

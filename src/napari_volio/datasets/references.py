@@ -9,10 +9,10 @@ from typing import Any
 
 import tifffile
 
-from napari_volio.arrays.tree import Node
+from napari_volio.arrays.node import Node
 from napari_volio.conventions import record
 from napari_volio.conventions.alignment import name_axes
-from napari_volio.conventions.statement_table import statements_of
+from napari_volio.conventions.registry import statements_of
 from napari_volio.datasets.locating import Filename, locate
 from napari_volio.datasets.names import local_path
 from napari_volio.datasets.opening import open_multiscale
@@ -23,7 +23,7 @@ from napari_volio.errors import (
     parsing,
     writing_to,
 )
-from napari_volio.formats.table import format_of
+from napari_volio.formats.registry import format_of
 from napari_volio.storage.files import write_atomically
 from napari_volio.storage.locations import PathLike
 
@@ -50,9 +50,7 @@ def write_references(
     with parsing(node.label, "it as references"):
         document = _of_sequence(node, url) if "cells" in node.attrs else _of_file(node, url)
         axes = name_axes(statements_of(node, None), node.source.ndim, node.label)
-        _add_placement(
-            document["refs"], node, record.write(axes, volume[0].placement, volume.traits)
-        )
+        _add_placement(document["refs"], node, record.write(axes, volume[0].placement, volume.info))
     with writing_to(path):
         write_atomically(path, json.dumps(document, indent=1).encode())
     return path
@@ -66,7 +64,7 @@ def _written(store: Any, folder: Path, url: str | None) -> dict[str, Any]:
 
 def _of_file(node: Node, url: str | None) -> dict[str, Any]:
     path = (
-        node.locations[0] if node.format != "TIFF" or node.parent is None else Path(node.container)
+        node.disk_paths[0] if node.format != "TIFF" or node.parent is None else Path(node.container)
     )
     with (
         tifffile.TiffFile(path) as tiff,

@@ -16,11 +16,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from napari_volio.arrays.array import Array
-from napari_volio.arrays.stored import Stored
-from napari_volio.storage.cache_folder import digest
+from napari_volio.arrays.sources.stored import Stored
+from napari_volio.formats.container_folders import METADATA_FILES
 from napari_volio.storage.files import read_range, write_atomically
-from napari_volio.storage.locations import nearest_existing
-from napari_volio.storage.stores.folder import METADATA_FILES, some_entries
+from napari_volio.storage.paths import digest, nearest_existing, some_entries
 from napari_volio.storage.watching import stamp
 
 FILE_NAME = ".volio-source"
@@ -69,7 +68,7 @@ class SourceState:
 
 def layout_of(level: Array) -> str:
     stored = (source for source in level.source.walk() if isinstance(source, Stored))
-    is_local = level.origin and level.origin.locations
+    is_local = level.origin and level.origin.disk_paths
     written = [source.edition for source in itertools.islice(stored, 1) if not is_local]
     return digest((level.shape, level.dtype.str, written))
 
@@ -112,9 +111,9 @@ def own_share_of(pyramid: Path, files: Iterable[Path]) -> int:
 
 def _tops(level: Array) -> list[Path]:
     """The folders and files that hold `level`; for an HDF5 dataset, its file."""
-    locations = level.origin.locations if level.origin else ()
-    further = [path for source in level.source.walk() for path in source.further_locations()]
-    return list(dict.fromkeys(map(nearest_existing, (*locations, *further))))
+    disk_paths = level.origin.disk_paths if level.origin else ()
+    further = [path for source in level.source.walk() for path in source.indirect_disk_paths()]
+    return list(dict.fromkeys(map(nearest_existing, (*disk_paths, *further))))
 
 
 def _hash(name: str, *numbers: int) -> int:
@@ -156,22 +155,22 @@ def _files_in(top: Path) -> Iterator[tuple[str, os.stat_result]]:
 def _from_version_1(pyramid: Path, content: bytes, level: Array) -> SourceState | None:
     """It was a hash over the first 50,000 entries. The rest must be older than the record."""
     recorded = stamp(pyramid / FILE_NAME)
-    locations = level.origin.locations if level.origin else ()
-    for listed in (locations, locations[:1]):  # it did not list HDF5's external raw files
+    disk_paths = level.origin.disk_paths if level.origin else ()
+    for listed in (disk_paths, disk_paths[:1]):  # it did not list HDF5's external raw files
         entries = sorted(itertools.islice(_entries_of_version_1(listed), _ENTRIES_IN_VERSION_1))
         if digest((level.shape, level.dtype.str, entries)).encode() == content:
             break
     else:
         return None
-    if len(entries) == _ENTRIES_IN_VERSION_1 or listed != locations:
+    if len(entries) == _ENTRIES_IN_VERSION_1 or listed != disk_paths:
         newest = max(status.st_mtime_ns for _, status in _files(level))
         if recorded is None or newest > recorded.modified:
             return None
     return SourceState.of(level).with_pyramid(pyramid)
 
 
-def _entries_of_version_1(locations: tuple[Path, ...]) -> Iterator[tuple[str, int, int]]:
-    for top in map(nearest_existing, locations):
+def _entries_of_version_1(disk_paths: tuple[Path, ...]) -> Iterator[tuple[str, int, int]]:
+    for top in map(nearest_existing, disk_paths):
         waiting = deque([str(top)])
         while waiting:
             path = waiting.popleft()

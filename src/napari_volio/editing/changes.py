@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from napari_volio.arrays.boxes import relative, shifted, start_of
-from napari_volio.arrays.levels import Patch, Step, bounding_box, patch_between, takes_commonest
+from napari_volio.arrays.boxes import relative_to, shifted, start_of
+from napari_volio.arrays.levels import LevelStep, Patch, bounding_box, holds_ids, patch_between
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.source import Source
+from napari_volio.arrays.sources.base import Source
 from napari_volio.arrays.threads import run_all
 from napari_volio.datasets.level_writes import write_levels
 from napari_volio.editing.journal import Change, Entry
@@ -30,7 +30,7 @@ def changes_from(volume: Multiscale, patches: Sequence[Sequence[Patch]]) -> list
         chunk = tuple(spans)
         before = source.read(chunk)
         after = before.copy()
-        after[relative(patch.box, start_of(chunk))] = patch.values
+        after[relative_to(patch.box, start_of(chunk))] = patch.values
         if not np.array_equal(before, after):
             changes.append(Change(level, chunk, before, after))
 
@@ -85,6 +85,6 @@ def take_back(volume: Multiscale, entry: Entry) -> None:
     depth = entry.identity.get("depth", len(volume)) if is_undisturbed else 1
     patches: list[Sequence[Patch]] = [*journalled[:depth]]
     for finer, coarser in zip(volume.levels[depth - 1 :], volume.levels[depth:], strict=False):
-        patches.append(Step(finer, coarser, takes_commonest(coarser, True)).follow(patches[-1]))
+        patches.append(LevelStep(finer, coarser, holds_ids(coarser, True)).follow(patches[-1]))
     if changes := changes_from(volume, patches):
         write_levels(volume, patches_from(changes, len(volume)))

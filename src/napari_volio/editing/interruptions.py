@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from napari_volio.arrays.array import Array
+from napari_volio.arrays.info import Origin
 from napari_volio.arrays.multiscale import Multiscale, as_multiscale
-from napari_volio.arrays.source import Source
-from napari_volio.arrays.traits import Origin
-from napari_volio.arrays.views import Opened
+from napari_volio.arrays.sources.base import Source
+from napari_volio.arrays.sources.views import OpenedLevel
 from napari_volio.datasets.level_writes import edit_lock
 from napari_volio.datasets.opening import stored_volume
 from napari_volio.editing.journal import Journal
@@ -58,7 +58,7 @@ def between_write_backs(source: Source) -> Iterator[None]:
     ConflictError
         If a write-back was interrupted before the block, or is made during it.
     """
-    origins = {item.origin for item in source.walk() if isinstance(item, Opened)}
+    origins = {item.origin for item in source.walk() if isinstance(item, OpenedLevel)}
     before = {origin: _settled_journal(origin) for origin in origins}
     yield
     for origin, state in before.items():

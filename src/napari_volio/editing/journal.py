@@ -12,15 +12,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from napari_volio.arrays.array import Array
-from napari_volio.arrays.boxes import Box, box_at, cut, overlap, shifted, start_of, whole
+from napari_volio.arrays.boxes import (
+    Box,
+    box_at,
+    cut_into_cells,
+    overlap,
+    shifted,
+    start_of,
+    whole_box,
+)
+from napari_volio.arrays.info import Origin
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.source import Source, Voxels
-from napari_volio.arrays.stored import Stored
-from napari_volio.arrays.traits import Origin
+from napari_volio.arrays.sources.base import Source, Voxels
+from napari_volio.arrays.sources.stored import Stored
 from napari_volio.errors import CorruptDataError, parsing, writing_to
-from napari_volio.storage.cache_folder import digest
 from napari_volio.storage.files import read_range, rename, write_atomically
-from napari_volio.storage.locations import nearest_existing
+from napari_volio.storage.paths import digest, nearest_existing
 
 VERSION = 2
 
@@ -141,11 +148,11 @@ def _load(path: Path) -> Entry:
 def _fits(change: Change, level: Array) -> bool:
     if change.before.dtype != level.dtype or len(change.box) != len(level.shape):
         return False
-    return overlap(change.box, whole(level.shape)) == change.box
+    return overlap(change.box, whole_box(level.shape)) == change.box
 
 
 def _by_chunk(change: Change, source: Source) -> Iterator[Change]:
-    for _, _, part in cut(shifted(change.box, source.chunk_phase), source.chunks):
+    for _, _, part in cut_into_cells(shifted(change.box, source.chunk_phase), source.chunks):
         before, after = change.before[part], change.after[part]
         if not np.array_equal(before, after):
             yield Change(change.level, shifted(part, start_of(change.box)), before, after)

@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike
 
 from napari_volio import limits
 from napari_volio.arrays.array import Array
-from napari_volio.arrays.boxes import Box, cut, relative, shape_of, shifted, start_of
+from napari_volio.arrays.boxes import Box, cut_into_cells, relative_to, shape_of, shifted, start_of
+from napari_volio.arrays.info import Origin
 from napari_volio.arrays.levels import Patch, patch_between, patches_for_levels
 from napari_volio.arrays.multiscale import Multiscale, as_multiscale
-from napari_volio.arrays.source import Source, Voxels
-from napari_volio.arrays.stored import verify_all
-from napari_volio.arrays.tracing import box_within
-from napari_volio.arrays.traits import Origin
+from napari_volio.arrays.sources.base import Source, Voxels
+from napari_volio.arrays.sources.stored import verify_all
+from napari_volio.arrays.sources.views import box_within
 from napari_volio.datasets.level_writes import edit_lock, write_levels
 from napari_volio.datasets.opening import stored_volume
 from napari_volio.editing.changes import (
@@ -70,7 +70,7 @@ class Checkout:
     def note_written(self, patches: Sequence[Patch], box: Box) -> None:
         """Count `patches` as stored. `box` is where this region lies in the source."""
         original = self.original.reshape(shape_of(box))
-        parts = [original[relative(patch.box, start_of(box))] for patch in patches]
+        parts = [original[relative_to(patch.box, start_of(box))] for patch in patches]
         self._written_over = [(part, part.copy()) for part in parts]
         for part, patch in zip(parts, patches, strict=True):
             part[...] = patch.values
@@ -260,7 +260,7 @@ def _edits(checkout: Checkout, edited: Voxels, source: Source, box: Box) -> list
         room = max(1, _COMPARED_BYTES // (math.prod(block) * source.dtype.itemsize))
         block[axis] *= min(room, -(-source.shape[axis] // block[axis]))
     patches = []
-    for _, _, in_region in cut(shifted(box, source.chunk_phase), tuple(block)):
+    for _, _, in_region in cut_into_cells(shifted(box, source.chunk_phase), tuple(block)):
         in_source = shifted(in_region, start_of(box))
         old, new = source.read(in_source), edited[in_region].astype(source.dtype)
         if not np.array_equal(new, edited[in_region]):
@@ -271,7 +271,7 @@ def _edits(checkout: Checkout, edited: Voxels, source: Source, box: Box) -> list
                 "nothing was written; save your edits elsewhere, and check the region out again"
             )
         if not np.array_equal(old, new):
-            for _, _, part in cut(shifted(in_source, source.chunk_phase), source.chunks):
+            for _, _, part in cut_into_cells(shifted(in_source, source.chunk_phase), source.chunks):
                 part_box = shifted(part, start_of(in_source))
                 if patch := patch_between(part_box, old[part], new[part].copy()):
                     patches.append(patch)

@@ -13,12 +13,12 @@ from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.datasets.names import checked_name, local_path, safe_name
 from napari_volio.errors import OptionError, RoiError
 from napari_volio.export.destinations.base import Destination, ExportOptions
-from napari_volio.export.destinations.table import destination_for, holds_one_image
-from napari_volio.export.publishing import storage_of
-from napari_volio.export.regions import Region
+from napari_volio.export.destinations.registry import destination_for, holds_one_image
+from napari_volio.export.publishing import disk_paths_of
+from napari_volio.export.regions.region import Region
 from napari_volio.storage.locations import PathLike
 
-TEMPLATE = "{roi}/{layer}"
+NAME_TEMPLATE = "{roi}/{layer}"
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def plan_outputs(
     volumes: Mapping[str, Multiscale],
     regions: Sequence[Region],
     filename: PathLike,
-    template: str = TEMPLATE,
+    template: str = NAME_TEMPLATE,
     level: int = 0,
 ) -> tuple[list[Output], list[str]]:
     """The outputs, and a remark for each region that misses a volume."""
@@ -65,7 +65,7 @@ def plan_outputs(
 
 def refuse_to_touch_sources(outputs: Sequence[Output], sources: Sequence[Path]) -> None:
     """An export guards its own source; this guards those of the other layers too."""
-    held = [*sources, *(path for output in outputs for path in storage_of(output.array))]
+    held = [*sources, *(path for output in outputs for path in disk_paths_of(output.array))]
     for output in outputs:
         destination = output.destination()
         if destination.exists():

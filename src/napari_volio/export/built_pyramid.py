@@ -9,17 +9,17 @@ from typing import Literal
 
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.boxes import Shape
-from napari_volio.arrays.levels import takes_commonest
+from napari_volio.arrays.levels import holds_ids
 from napari_volio.arrays.multiscale import Multiscale, as_multiscale
 from napari_volio.datasets.built_levels import places_for
 from napari_volio.datasets.opening import stored_volume
-from napari_volio.datasets.slot import Slot
+from napari_volio.datasets.slots.base import Slot
 from napari_volio.datasets.source_state import SourceState
 from napari_volio.errors import ConflictError, OptionError
 from napari_volio.export.destinations.base import ExportOptions, coarser_steps
 from napari_volio.export.destinations.ome_zarr import ZarrDestination
-from napari_volio.export.progress import Progress, Report
 from napari_volio.export.publishing import publish
+from napari_volio.export.running import Progress, Report
 
 Where = Literal["beside", "cache"]
 
@@ -60,8 +60,8 @@ def build_pyramid(
         )
     volume = stored_volume(origin, with_crop=True)
     made_from = {"path": origin.short_label, "voxel_size": volume[-1].voxel_size}
-    labels = takes_commonest(volume[-1], bool(given.traits.is_labels))
-    coarsest = volume.with_traits(provenance=made_from, is_labels=labels)[-1]
+    labels = holds_ids(volume[-1], bool(given.info.is_labels))
+    coarsest = volume.with_info(provenance=made_from, is_labels=labels)[-1]
     steps = coarser_steps(coarsest)
     if not steps:
         return None

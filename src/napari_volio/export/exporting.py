@@ -10,12 +10,12 @@ from typing import Any
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.levels import as_labels
 from napari_volio.arrays.multiscale import Multiscale, as_multiscale
-from napari_volio.arrays.views import Reinterpreted
+from napari_volio.arrays.sources.views import Reinterpreted
 from napari_volio.conventions.label_guess import looks_like_labels
 from napari_volio.export.destinations.base import ExportOptions, coarser_steps
-from napari_volio.export.destinations.table import destination_for
-from napari_volio.export.progress import Progress, Report
+from napari_volio.export.destinations.registry import destination_for
 from napari_volio.export.publishing import publish
+from napari_volio.export.running import Progress, Report
 from napari_volio.geometry.roi import RoiLike
 from napari_volio.storage.locations import PathLike
 
@@ -86,7 +86,7 @@ def export_roi(
     """
     volume = as_multiscale(source)
     if labels is None:
-        labels = volume.traits.is_labels
+        labels = volume.info.is_labels
     if labels is None:
         labels = looks_like_labels(str(ds_name), volume[0].dtype)
     array = _cut((as_labels(volume) if labels else volume).level(level), roi, labels)
@@ -100,15 +100,15 @@ def export_roi(
 
 
 def _cut(level: Array, roi: RoiLike | None, labels: bool) -> Array:
-    """The voxels to write, with the traits to record."""
+    """The voxels to write, with the info to record."""
     array = Multiscale([level]).crop(level.roi if roi is None else roi)[0]
     source = array.source
     provenance: dict[str, Any] = {"offset": array.roi.offset, "shape": array.roi.shape}
     if array.origin:
         provenance |= {"path": array.origin.short_label, "level": array.origin.level}
     count = array.shape[0] if array.n_channel_dims else 1
-    channels = array.traits.channels if len(array.traits.channels) == count else ()
-    traits = replace(array.traits, is_labels=labels, channels=channels, provenance=provenance)
+    channels = array.info.channels if len(array.info.channels) == count else ()
+    info = replace(array.info, is_labels=labels, channels=channels, provenance=provenance)
     if source.dtype.kind == "b":  # N5 and OME have no such type
         source = Reinterpreted(source, "u1")
-    return Array.placed(source, array.placement, array.channel_axes, traits, array.origin)
+    return Array.placed(source, array.placement, array.channel_axes, info, array.origin)

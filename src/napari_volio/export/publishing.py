@@ -4,19 +4,32 @@ from __future__ import annotations
 
 import itertools
 import math
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from napari_volio.arrays.array import Array
-from napari_volio.arrays.boxes import Shape, box_at, ceil_divide, multiply
-from napari_volio.arrays.foreign import locations_under
+from napari_volio.arrays.boxes import (
+    Shape,
+    box_at,
+    ceil_divide,
+    clip_shape,
+    multiply,
+    scattered_boxes,
+)
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.stored import verify_all
+from napari_volio.arrays.sources.external import disk_paths_under
+from napari_volio.arrays.sources.stored import verify_all
 from napari_volio.editing.interruptions import between_write_backs
 from napari_volio.errors import ConflictError, DestinationError, VolioError, without_warnings
 from napari_volio.export.destinations.base import Destination
-from napari_volio.export.progress import Progress
-from napari_volio.export.sizing import require_space
+from napari_volio.export.running import Progress
+from napari_volio.formats.codecs import NAMED_CODECS, compress
+from napari_volio.limits import MIB
+from napari_volio.storage.paths import nearest_existing
 from napari_volio.storage.staging import workspace
 
 
@@ -46,7 +59,9 @@ def publish(
 
     def check_name() -> None:
         if destination.exists():
-            destination.refuse_to_touch([path for item in protected for path in storage_of(item)])
+            destination.refuse_to_touch(
+                [path for item in protected for path in disk_paths_of(item)]
+            )
         destination.check_name()
         progress.check()
 
@@ -71,9 +86,9 @@ def publish(
         destination.commit(folder, check_name)
 
 
-def storage_of(array: Array) -> list[Path]:
+def disk_paths_of(array: Array) -> list[Path]:
     """The files and folders that the voxels of `array` come from."""
-    return [*(array.origin.locations if array.origin else ()), *locations_under(array.source)]
+    return [*(array.origin.disk_paths if array.origin else ()), *disk_paths_under(array.source)]
 
 
 def _compare(draft: Multiscale, array: Array, steps: Sequence[Shape]) -> None:
@@ -92,3 +107,35 @@ def _compare(draft: Multiscale, array: Array, steps: Sequence[Shape]) -> None:
     for level in draft:
         last = [size - 1 for size in level.shape]
         level.source.read(box_at(last, [1] * len(last)))
+
+
+_PYRAMID = 4 / 3
+_SAMPLES = 16
+
+
+def require_space(target: Path, array: Array, compressor: Any, share: float) -> None:
+    """Raise `DestinationError` unless `share` times a pyramid of `array` fits beside `target`."""
+    free = shutil.disk_usage(nearest_existing(target.parent)).free
+    needed = share * _stored_bytes(array, compressor, free / share)
+    if needed > free:
+        raise DestinationError(
+            f"{target} needs about {needed / 1e6:,.0f} MB, but only {free / 1e6:,.0f} MB "
+            "of space is free; choose a smaller region or another disk"
+        )
+
+
+def _stored_bytes(array: Array, compressor: Any, free: float) -> int:
+    """The plain size if that fits in `free`; otherwise an estimate from compressing samples."""
+    source = array.source
+    plain = int(source.nbytes * _PYRAMID) + MIB
+    if plain <= free or compressor in (None, "none"):
+        return plain
+    size = clip_shape(source.chunks, clip_shape([256] * source.ndim, source.shape))
+    samples = [source.read(box) for box in scattered_boxes(source.shape, size, _SAMPLES)]
+    ratios = [
+        len(compress(NAMED_CODECS["zstd"], block.ravel().view("u1"), array.label)) / block.nbytes
+        if block.any()
+        else 0
+        for block in samples
+    ]
+    return int(plain * min(1, float(np.mean(ratios)))) + MIB

@@ -1,4 +1,4 @@
-"""Running a block plan, on threads or on a dask.distributed cluster."""
+"""Running a block plan on threads or on a dask.distributed cluster, and reporting its progress."""
 
 from __future__ import annotations
 
@@ -6,14 +6,40 @@ import contextlib
 import itertools
 import pickle
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from napari_volio.arrays.boxes import Box
 from napari_volio.arrays.threads import CORES, run_all
-from napari_volio.export.blocks import Pass
-from napari_volio.export.progress import Progress
+from napari_volio.errors import CancelledError
+from napari_volio.export.plan import Pass
 from napari_volio.limits import MIB
+
+Report = Callable[[int, int], None]
+
+
+class Progress:
+    """Counts steps from any thread. `report` gets the steps done and the total."""
+
+    def __init__(self, report: Report | None = None, cancel: threading.Event | None = None):
+        self._report, self._cancel = report, cancel
+        self._lock = threading.Lock()
+        self.done = self.total = 0
+
+    def expect(self, steps: int) -> None:
+        self.total += steps
+
+    def check(self) -> None:
+        if self._cancel is not None and self._cancel.is_set():
+            raise CancelledError("cancelled; nothing was changed")
+
+    def advance(self) -> None:
+        with self._lock:
+            self.done += 1
+            if self._report:
+                self._report(self.done, self.total)
+        self.check()
+
 
 # Each block spreads over the cores by itself, so more at once would only take memory.
 _BLOCKS_AT_ONCE = min(4, CORES + 1)
@@ -21,7 +47,7 @@ _BYTES_AT_ONCE = 128 * MIB
 _QUEUED_PER_THREAD = 2
 
 
-def run(passes: Sequence[Pass], progress: Progress, client: Any = None) -> None:
+def run_passes(passes: Sequence[Pass], progress: Progress, client: Any = None) -> None:
     progress.expect(sum(item.count for item in passes))
     for item in passes:
         progress.check()

@@ -14,7 +14,7 @@ Codec = dict[str, Any]
 
 GZIP: Codec = {"id": "gzip", "level": 5}
 BLOSC_ZSTD: Codec = {"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 1}
-NAMED: dict[str, Codec | None] = {
+NAMED_CODECS: dict[str, Codec | None] = {
     "blosc-zstd": BLOSC_ZSTD,
     "blosc-lz4": {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1},
     "zstd": {"id": "zstd", "level": 3},
@@ -62,9 +62,9 @@ _IMAGECODECS_FOR_BYTES = [
 def parse_compressor(compressor: Any, default: Codec) -> Codec | None:
     """From what a caller may give: "default", a name, None, a dict or a numcodecs codec."""
     if isinstance(compressor, str):
-        if compressor not in ("default", *NAMED):
-            raise OptionError(f"unknown codec {compressor!r}; use one of {', '.join(NAMED)}")
-        return NAMED.get(compressor, default)
+        if compressor not in ("default", *NAMED_CODECS):
+            raise OptionError(f"unknown codec {compressor!r}; use one of {', '.join(NAMED_CODECS)}")
+        return NAMED_CODECS.get(compressor, default)
     if compressor is None:
         return None
     try:

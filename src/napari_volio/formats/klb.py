@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from napari_volio import limits
-from napari_volio.arrays.boxes import Box, Index, ceil_divide, cell_box, clip, shape_of
-from napari_volio.arrays.chunked import checked_shape
-from napari_volio.arrays.source import Voxels
-from napari_volio.arrays.stored import Stored
-from napari_volio.arrays.tree import Node
-from napari_volio.arrays.views import with_axes
+from napari_volio.arrays.boxes import Box, Index, ceil_divide, cell_box, clip_shape, shape_of
+from napari_volio.arrays.node import Node
+from napari_volio.arrays.sources.base import Voxels
+from napari_volio.arrays.sources.chunked import checked_shape
+from napari_volio.arrays.sources.stored import Stored
+from napari_volio.arrays.sources.views import with_axes
 from napari_volio.errors import CorruptDataError, LimitError, MetadataError
 from napari_volio.formats.codecs import decompress
 from napari_volio.storage import files
@@ -66,7 +66,7 @@ class KlbBlocks(Stored):
                 raise MetadataError(f"{path}: unknown KLB type {fields[11]} or codec {fields[12]}")
             shape = checked_shape(fields[5:0:-1], "the size", str(path), minimum=1)
             block = checked_shape(fields[:13:-1], "the block size", str(path), minimum=1)
-            dtype, chunks = _DTYPES[fields[11]], clip(block, shape)
+            dtype, chunks = _DTYPES[fields[11]], clip_shape(block, shape)
             super().__init__(str(path), shape, dtype, chunks, 0, [path.resolve()], watch)
             self.pixel_size = [float(str(np.float32(size))) for size in fields[10:5:-1]]
             self.codec = _CODECS[fields[12]]

@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from napari_volio.arrays.tree import Node
+from napari_volio.arrays.node import Node
 from napari_volio.errors import FormatError, PathNotFoundError, VolioError
-from napari_volio.formats import hdf5
-from napari_volio.formats.store_tree import StoreNode
-from napari_volio.formats.xml_files import parse_xml, read_xml_bytes
+from napari_volio.formats.containers import StoreNode
+from napari_volio.formats.hdf5 import tree as hdf5
+from napari_volio.storage.documents import parse_xml, read_xml_bytes
 from napari_volio.storage.stores.folder import FolderStore
 from napari_volio.storage.watching import Watch
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -122,3 +122,32 @@ class Placement:
         matrix = np.diag([*map(float, self.voxel_size), 1.0])
         matrix[:-1, -1] = self.translation
         return matrix if self.affine is None else np.array(self.affine) @ matrix
+
+
+class RoiFrame(NamedTuple):
+    """The units of a Roi's numbers, and how far they are from the viewer's.
+
+    Attributes
+    ----------
+    placement
+        That of the Array.
+    stretch
+        What the Roi has been multiplied by since, as by `roi / voxel_size`.
+    """
+
+    placement: Placement
+    stretch: Coordinate
+
+    def stretched(self, stretch: Coordinate) -> RoiFrame | None:
+        """With another `stretch`. A Roi that was mirrored or collapsed has no frame."""
+        is_usable = all(factor is not None and factor > 0 for factor in stretch)
+        return self._replace(stretch=stretch) if is_usable else None
+
+    def placement_at(self, offset: Iterable[float], voxel_size: Iterable[float]) -> Placement:
+        """A grid in this frame. An axis that was stretched no longer has its unit."""
+        placement = replace(self.placement, convention="none")
+        unstretched = [Coordinate(factor).is_close([1]) for factor in self.stretch]
+        if not all(unstretched):
+            pairs = zip(placement.units, unstretched, strict=True)
+            placement = placement.scaled(self.stretch, [u if kept else None for u, kept in pairs])
+        return placement.at(offset, voxel_size)

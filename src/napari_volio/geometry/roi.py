@@ -9,8 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from napari_volio.errors import RoiError
 from napari_volio.geometry.coordinate import Coordinate, Operand
-from napari_volio.geometry.placement import Placement
-from napari_volio.geometry.roi_frame import RoiFrame
+from napari_volio.geometry.placement import Placement, RoiFrame
 from napari_volio.geometry.rounding import (
     Rounding,
     count_voxels,

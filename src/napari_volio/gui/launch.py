@@ -11,8 +11,8 @@ import napari.qt  # fails here, and not later, if there is no Qt binding
 from napari.utils.notifications import notification_manager
 from qtpy.QtWidgets import QApplication
 
-from napari_volio.gui.layers import add_layers
-from napari_volio.gui.reader import read
+from napari_volio.gui.contributions.reader import read
+from napari_volio.gui.layers.building import add_layers
 
 _WIDGETS = ("Export ROI", "Browse volumes", "Edit region")
 

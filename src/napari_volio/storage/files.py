@@ -19,10 +19,10 @@ from napari_volio.storage.locations import PathLike
 T = TypeVar("T")
 
 EVERYTHING = slice(0, None)
-PARTIAL = ".volio"  # ends the name of a file that is still being written
+PARTIAL_SUFFIX = ".volio"  # ends the name of a file that is still being written
 
 
-def patiently(action: Callable[[], T]) -> T:
+def retry_while_in_use(action: Callable[[], T]) -> T:
     """Call `action`, waiting while Windows says that its file is in use."""
     if os.name != "nt":
         return action()
@@ -44,7 +44,7 @@ def open_file(path: PathLike, mode: str = "r") -> io.FileIO:
                 raise IsADirectoryError(f"{path} is a folder") from None
             raise
 
-    return patiently(attempt)
+    return retry_while_in_use(attempt)
 
 
 def read_at(file: io.FileIO, offset: int, size: int) -> bytes:
@@ -65,7 +65,7 @@ def read_span(file: io.FileIO, span: slice) -> bytes:
 def read_range(path: PathLike, span: slice = EVERYTHING) -> bytes:
     """Open a file, and read `span` of it."""
     with open_file(path) as file:
-        return patiently(lambda: read_span(file, span))
+        return retry_while_in_use(lambda: read_span(file, span))
 
 
 def write_at(file: io.FileIO, offset: int, data: Any) -> None:
@@ -78,12 +78,12 @@ def write_at(file: io.FileIO, offset: int, data: Any) -> None:
 
 def rename(old: Path, new: Path) -> None:
     """Give a file or folder a new name, in place of any file that has it."""
-    patiently(lambda: os.replace(old, new))
+    retry_while_in_use(lambda: os.replace(old, new))
 
 
 def remove(path: Path) -> None:
     """Delete a file, if it is there."""
-    patiently(lambda: path.unlink(missing_ok=True))
+    retry_while_in_use(lambda: path.unlink(missing_ok=True))
 
 
 def write_atomically(
@@ -111,7 +111,7 @@ def write_atomically(
     check
         Called just before the replacement, which it calls off by raising.
     """
-    partial = path.with_name(f".{path.name if locked else secrets.token_hex(4)}{PARTIAL}")
+    partial = path.with_name(f".{path.name if locked else secrets.token_hex(4)}{PARTIAL_SUFFIX}")
     if locked:
         remove(partial)
     try:

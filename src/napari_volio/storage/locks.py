@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from napari_volio.errors import BusyError
-from napari_volio.storage.files import patiently
+from napari_volio.storage.files import retry_while_in_use
 from napari_volio.storage.forks import kept_from_children, per_process
 from napari_volio.storage.system_locks import NoLocksError, system_lock
 
@@ -114,7 +114,9 @@ def _is_free(lock: Path, wait: bool) -> bool:
 
 @contextmanager
 def _opened(lock: Path, flags: int) -> Iterator[int]:
-    with kept_from_children(patiently(lambda: os.open(lock, flags | _NO_LINKS, 0o666))) as opened:
+    with kept_from_children(
+        retry_while_in_use(lambda: os.open(lock, flags | _NO_LINKS, 0o666))
+    ) as opened:
         yield opened
 
 

@@ -11,10 +11,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from napari_volio.errors import DestinationError, VolioError, writing_to
-from napari_volio.storage.cache_folder import digest
 from napari_volio.storage.files import read_range, rename, sync_files, write_atomically
-from napari_volio.storage.locations import disk_identity, nearest_existing
 from napari_volio.storage.locks import locked
+from napari_volio.storage.paths import digest, disk_identity, nearest_existing
 
 # Short, since Windows allows a path only 260 characters.
 _WORKSPACE = re.compile(r"\.volio-[0-9a-f]{10}")

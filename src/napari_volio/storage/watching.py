@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from napari_volio.storage.files import patiently
+from napari_volio.storage.files import retry_while_in_use
 from napari_volio.storage.locations import PathLike
 
 _SECOND = 10**9
@@ -36,7 +36,7 @@ class Stamp(NamedTuple):
 def stamp(path: PathLike) -> Stamp | None:
     """None if there is no such file."""
     try:
-        return Stamp.of(patiently(lambda: os.stat(path)))
+        return Stamp.of(retry_while_in_use(lambda: os.stat(path)))
     except (FileNotFoundError, NotADirectoryError):
         return None
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.boxes import Shape
-from napari_volio.arrays.downsample import halvings
 from napari_volio.arrays.multiscale import Multiscale
+from napari_volio.arrays.sources.downsample import halving_steps
 from napari_volio.errors import DatasetExistsError
-from napari_volio.export.progress import Progress
+from napari_volio.export.running import Progress
 
 SMALLEST_SIDE = 512
 
@@ -33,7 +33,7 @@ class ExportOptions:
 
 def coarser_steps(array: Array, axes: Sequence[int] | None = None) -> list[Shape]:
     """The factors from each level to the next. `axes`, counted from the end, may be halved."""
-    return halvings(
+    return halving_steps(
         array.shape, array.placement, lambda sides: max(sides, default=0) <= SMALLEST_SIDE, axes
     )
 

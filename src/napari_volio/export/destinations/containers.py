@@ -10,21 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from napari_volio.arrays.array import Array
-from napari_volio.arrays.boxes import Shape, ceil_divide, clip, multiply
+from napari_volio.arrays.boxes import Shape, ceil_divide, clip_shape, multiply
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.conventions.pyramid import alone
-from napari_volio.datasets.chunking import default_chunks, for_all_axes
-from napari_volio.datasets.creating import NewDataset
+from napari_volio.conventions.pyramid import single_level_volume
+from napari_volio.datasets.creating import NewDataset, default_chunks, for_all_axes
 from napari_volio.datasets.opening import open_multiscale
-from napari_volio.datasets.slot import Slot
-from napari_volio.export.blocks import Target, deepest_chunk, plan
+from napari_volio.datasets.slots.base import Slot
 from napari_volio.export.destinations.base import Destination, ExportOptions
-from napari_volio.export.progress import Progress
-from napari_volio.export.running import run
+from napari_volio.export.plan import LevelTarget, deepest_chunk, plan_passes
+from napari_volio.export.running import Progress, run_passes
 from napari_volio.formats.codecs import GZIP, Codec, parse_compressor
 from napari_volio.geometry.axes import stored_axes
 from napari_volio.geometry.placement import Placement
-from napari_volio.storage.files import PARTIAL
+from napari_volio.storage.files import PARTIAL_SUFFIX
 
 Axes = tuple[str, ...]
 
@@ -94,11 +92,11 @@ class ContainerDestination(Destination):
                 self.label, shape, array.dtype, placement, array.channel_axes, chunks, shards, codec
             )
             attributes = self.level_attributes(axes, placements[0], placement)
-            level.create(draft.writer, draft.container, name, attributes, array.traits, axes)
-            voxels = alone(draft.root().require(name))[0].source
-            targets.append(Target(voxels, steps[index], shards or chunks))
-        passes = plan(array.source, targets, bool(array.traits.is_labels))
-        run(passes, progress, self.options.client)
+            level.create(draft.writer, draft.container, name, attributes, array.info, axes)
+            voxels = single_level_volume(draft.root().require(name))[0].source
+            targets.append(LevelTarget(voxels, steps[index], shards or chunks))
+        passes = plan_passes(array.source, targets, bool(array.info.is_labels))
+        run_passes(passes, progress, self.options.client)
         if self.options.client is not None:
             _remove_half_written(draft.target)
 
@@ -108,10 +106,10 @@ class ContainerDestination(Destination):
         dims = len(placement.axes)
         chunks = (*[1] * (len(shape) - dims), *default_chunks(shape[-dims:], placement, deepest))
         if self.options.chunks is not None:
-            chunks = clip(for_all_axes(self.options.chunks, chunks, "chunks"), shape)
+            chunks = clip_shape(for_all_axes(self.options.chunks, chunks, "chunks"), shape)
         if self.options.shards is None:
             return chunks, None
-        wanted = clip(for_all_axes(self.options.shards, chunks, "shards"), shape)
+        wanted = clip_shape(for_all_axes(self.options.shards, chunks, "shards"), shape)
         return chunks, multiply(ceil_divide(wanted, chunks), chunks)
 
     def open_draft(self, workspace: Path) -> Multiscale:
@@ -128,5 +126,5 @@ def _remove_half_written(draft: Path) -> None:
     """What a cluster's worker left when it died."""
     for folder, _, names in os.walk(draft):
         for name in names:
-            if name.endswith(PARTIAL):
+            if name.endswith(PARTIAL_SUFFIX):
                 Path(folder, name).unlink(missing_ok=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from napari_volio.arrays.array import Array
-from napari_volio.conventions import cosem, n5_viewer
+from napari_volio.conventions.dialects import cosem, n5_viewer
 from napari_volio.export.destinations.containers import Axes, ContainerDestination
 from napari_volio.geometry.placement import Placement
 

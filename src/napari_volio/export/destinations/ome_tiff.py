@@ -21,26 +21,28 @@ from napari_volio import limits
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.boxes import Shape, cell_boxes
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.source import Source, Voxels
-from napari_volio.arrays.stored import notice_replacement
+from napari_volio.arrays.sources.base import Source, Voxels
+from napari_volio.arrays.sources.stored import notice_replacement
+from napari_volio.arrays.sources.views import with_axes
 from napari_volio.arrays.threads import CORES
-from napari_volio.arrays.views import with_axes
-from napari_volio.conventions import ome_tiff, record
-from napari_volio.datasets.chunking import for_all_axes
-from napari_volio.datasets.folder_slot import FolderSlot
+from napari_volio.conventions import record
+from napari_volio.conventions.dialects import ome_tiff
+from napari_volio.datasets.creating import for_all_axes
 from napari_volio.datasets.names import checked_name, require_file_names
 from napari_volio.datasets.opening import open_multiscale
+from napari_volio.datasets.slots.folder import FolderSlot
 from napari_volio.errors import DestinationError, OptionError
 from napari_volio.export.destinations.base import Destination, ExportOptions
 from napari_volio.export.destinations.ome_zarr import ZarrDestination
-from napari_volio.export.progress import Progress
-from napari_volio.formats import tiff, zarr2
+from napari_volio.export.running import Progress
 from napari_volio.formats.codecs import GZIP, parse_compressor
-from napari_volio.formats.table import format_of
+from napari_volio.formats.registry import format_of
+from napari_volio.formats.tiff import tree as tiff
+from napari_volio.formats.zarr import v2 as zarr2
 from napari_volio.geometry.axes import PHYSICAL, stored_axes
 from napari_volio.storage.files import rename, sync_files
-from napari_volio.storage.locations import holds_any
 from napari_volio.storage.locks import lock_beside, locked
+from napari_volio.storage.paths import holds_any
 from napari_volio.storage.staging import clear_leftovers
 
 _DTYPES = ("uint8", "uint16", "uint32", "int8", "int16", "int32", "float32", "float64")
@@ -71,7 +73,7 @@ class TiffDestination(Destination):
             raise OptionError(f"{self.label}: a TIFF has no shards, and no cluster writes it")
         _tiff_axes(array, self.target)
         self._page_options(array)
-        for name in (self.name, *(channel.name or "" for channel in array.traits.channels)):
+        for name in (self.name, *(channel.name or "" for channel in array.info.channels)):
             if _NOT_IN_XML.search(name):
                 raise DestinationError(
                     f"{self.label}: OME-XML cannot hold a control character; rename {name!r}"
@@ -108,7 +110,7 @@ class TiffDestination(Destination):
         self, array: Array, steps: Sequence[Shape], workspace: Path, progress: Progress
     ) -> None:
         axes, options = _tiff_axes(array, self.target), self._page_options(array)
-        planes = math.prod(array.shape[:-2]) // (array.shape[0] if array.traits.rgb else 1)
+        planes = math.prod(array.shape[:-2]) // (array.shape[0] if array.info.rgb else 1)
         progress.expect(planes * len(steps))
         chunks = (*[1] * (len(array.shape) - 2), *options["tile"])
         scratch = ZarrDestination(
@@ -116,7 +118,7 @@ class TiffDestination(Destination):
             ExportOptions(chunks=chunks, compressor="blosc-lz4"),
         )
         scratch.write(array, steps, workspace, progress)
-        own = ("s^" if array.traits.rgb else "c^",)[: array.n_channel_dims] + array.placement.axes
+        own = ("s^" if array.info.rgb else "c^",)[: array.n_channel_dims] + array.placement.axes
         levels = [with_axes(level.source, own, axes) for level in scratch.open_draft(workspace)]
         _write(workspace / _DRAFT, levels, _metadata(array, axes, self.name), options, progress)
 
@@ -143,18 +145,18 @@ def _tiff_axes(array: Array, path: Path) -> tuple[str, ...]:
     if array.n_channel_dims > 1 or placed[-2:] != ("y", "x") or not set(placed) <= set(PHYSICAL):
         axes = ", ".join(array.axis_names)
         raise OptionError(f"{path}: OME-TIFF cannot hold the axes {axes}; use Zarr, N5 or HDF5")
-    if array.traits.rgb:
+    if array.info.rgb:
         return (*placed, "s^")
     return stored_axes("c"[: array.n_channel_dims], placed)
 
 
 def _metadata(array: Array, axes: tuple[str, ...], name: str) -> dict[str, Any]:
-    channels = () if array.traits.rgb else array.traits.channels
+    channels = () if array.info.rgb else array.info.channels
     return {
         "axes": "".join(axis[0] for axis in axes).upper(),
         "Name": name,
         "UUID": str(uuid.uuid4()),  # tifffile's own would hold this computer's network address
-        "Description": json.dumps({record.KEY: record.write(axes, array.placement, array.traits)}),
+        "Description": json.dumps({record.KEY: record.write(axes, array.placement, array.info)}),
         **ome_tiff.write(array.placement, channels),
     }
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from napari_volio.arrays.array import Array
-from napari_volio.conventions import ome_zarr_writing
+from napari_volio.conventions.dialects.ome_zarr import writing as ome_zarr_writing
 from napari_volio.export.destinations.containers import Axes, ContainerDestination
-from napari_volio.formats import zarr2, zarr3
 from napari_volio.formats.codecs import BLOSC_ZSTD
+from napari_volio.formats.zarr import v2 as zarr2
+from napari_volio.formats.zarr import v3 as zarr3
 from napari_volio.geometry.placement import Placement
 
 _OME_VERSIONS = {zarr2.FORMAT: "0.4", zarr3.FORMAT: "0.5"}
@@ -26,4 +27,4 @@ class ZarrDestination(ContainerDestination):
         if not ome_zarr_writing.can_describe(axes):
             return {}
         version = _OME_VERSIONS[self.slot.writer.FORMAT]
-        return ome_zarr_writing.write(version, self.title, axes, levels, array.traits, array.dtype)
+        return ome_zarr_writing.write(version, self.title, axes, levels, array.info, array.dtype)

@@ -1,6 +1,5 @@
 """What Zarr and N5 need from a place that maps keys to bytes."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -8,8 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from napari_volio import limits
-from napari_volio.errors import LimitError, MetadataError, RemoteError, parsing
-from napari_volio.storage.files import EVERYTHING, read_range
+from napari_volio.errors import RemoteError
+from napari_volio.storage.documents import parse_json
+from napari_volio.storage.files import EVERYTHING
 from napari_volio.storage.locations import without_credentials
 from napari_volio.storage.watching import Watch
 
@@ -31,22 +31,8 @@ class Document(NamedTuple):
     written: object  # changes when it is written anew, even with the same content
 
 
-def join(*keys: str) -> str:
+def join_keys(*keys: str) -> str:
     return "/".join(filter(None, keys))
-
-
-def parse_json(data: bytes, label: str, limit: int = limits.METADATA_BYTES) -> dict[str, Any]:
-    if len(data) > limit:
-        raise LimitError(f"{label} is over the limit of {limit // limits.MIB} MiB for metadata")
-    with parsing(label, "JSON"):
-        document = json.loads(data)
-    if not isinstance(document, dict):
-        raise MetadataError(f"{label} holds no JSON object")
-    return document
-
-
-def read_json(path: Path, limit: int = limits.METADATA_BYTES) -> dict[str, Any]:
-    return parse_json(read_range(path, slice(0, limit + 1)), str(path), limit)
 
 
 class Store(ABC):
@@ -59,7 +45,7 @@ class Store(ABC):
         self.location = location
 
     def label(self, key: str = "") -> str:
-        return join(without_credentials(self.location).rstrip("/"), key)
+        return join_keys(without_credentials(self.location).rstrip("/"), key)
 
     @abstractmethod
     def get(self, key: str, span: slice = EVERYTHING) -> bytes | None:
@@ -94,7 +80,7 @@ class Store(ABC):
         """Where `key` is, if it is a file or folder of its own."""
         return None
 
-    def locations(self, key: str) -> tuple[Path, ...]:
+    def disk_paths(self, key: str) -> tuple[Path, ...]:
         """The local files or folders that hold `key`."""
         return () if self.is_remote else (self.path(key) or Path(self.location).resolve(),)
 

@@ -1,10 +1,8 @@
 """A container that is a folder on disk."""
 
 import io
-import itertools
 import os
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -15,51 +13,6 @@ from napari_volio.storage.stores.base import Document, ReadSpan, Store
 from napari_volio.storage.watching import Watch, stamp
 
 T = TypeVar("T")
-
-METADATA_FILES = ("zarr.json", ".zarray", ".zgroup", ".zattrs", "attributes.json")
-CHUNK_NAME = re.compile(r"(c\.)?\d+(\.\d+)*")
-_SAMPLED_ENTRIES = 4096
-
-
-def has_metadata(folder: Path) -> bool:
-    return any(os.path.isfile(folder / name) for name in METADATA_FILES)
-
-
-def some_entries(folder: Path | str, count: int) -> list[os.DirEntry[str]]:
-    """A bounded listing, since a folder may hold millions of chunks."""
-    try:
-        with os.scandir(folder) as entries:
-            return list(itertools.islice(entries, count))
-    except OSError:
-        return []
-
-
-def holds_chunks(folder: Path) -> bool:
-    """Whether the first trail of numbered entries ends in a chunk, not in metadata."""
-    for _ in range(8):
-        numbered = [e for e in some_entries(folder, 8) if CHUNK_NAME.fullmatch(e.name)]
-        if not numbered or has_metadata(folder):
-            return False
-        if numbered[0].is_file():
-            return True
-        folder = Path(numbered[0].path)
-    return False
-
-
-def some_chunks(folder: Path) -> Iterator[tuple[tuple[int, ...], int]]:
-    """The numbers in the keys of some chunk files, with their sizes."""
-
-    def walk(path: str, numbers: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], int] | None]:
-        for entry in some_entries(path, _SAMPLED_ENTRIES):
-            yield None
-            if CHUNK_NAME.fullmatch(entry.name) or entry.name == "c":
-                index = (*numbers, *map(int, re.findall(r"\d+", entry.name)))
-                if entry.is_dir(follow_symlinks=False):
-                    yield from walk(entry.path, index)
-                elif entry.is_file():
-                    yield index, entry.stat().st_size
-
-    return filter(None, itertools.islice(walk(str(folder), ()), 4 * _SAMPLED_ENTRIES))
 
 
 class FolderStore(Store):

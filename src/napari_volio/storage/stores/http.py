@@ -14,16 +14,10 @@ from requests.adapters import HTTPAdapter
 from napari_volio import limits
 from napari_volio.errors import RemoteError
 from napari_volio.storage import retrying
+from napari_volio.storage.documents import parse_json
 from napari_volio.storage.files import EVERYTHING
 from napari_volio.storage.forks import cached_property, per_process
-from napari_volio.storage.stores.base import (
-    DeniedError,
-    Document,
-    ReadSpan,
-    Store,
-    join,
-    parse_json,
-)
+from napari_volio.storage.stores.base import DeniedError, Document, ReadSpan, Store, join_keys
 from napari_volio.storage.watching import Watch
 
 T = TypeVar("T")
@@ -70,7 +64,7 @@ class HttpStore(Store):
     def url_of(self, key: str) -> str:
         """Where to ask for `key`."""
         parts = urlsplit(self.location)
-        return urlunsplit(parts._replace(path=join(parts.path.rstrip("/"), quote(key))))
+        return urlunsplit(parts._replace(path=join_keys(parts.path.rstrip("/"), quote(key))))
 
     def signer(self) -> Any:
         """What `requests` takes as `auth`."""

@@ -63,7 +63,7 @@ class ReferenceStore(Store):
     def folders(self, prefix: str) -> list[str]:
         return self._index.under(prefix)
 
-    def locations(self, key: str) -> tuple[Path, ...]:
+    def disk_paths(self, key: str) -> tuple[Path, ...]:
         targets = {item[0] for item in self._references.values() if isinstance(item, list)}
         files = [store.path(name) for store, name in map(self._target, sorted(targets))]
-        return (*super().locations(key), *filter(None, files))
+        return (*super().disk_paths(key), *filter(None, files))

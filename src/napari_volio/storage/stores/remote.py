@@ -11,7 +11,7 @@ from napari_volio import limits
 from napari_volio.errors import LimitError, RemoteError, parsing
 from napari_volio.storage.files import EVERYTHING
 from napari_volio.storage.forks import per_process
-from napari_volio.storage.stores.base import DeniedError, join
+from napari_volio.storage.stores.base import DeniedError, join_keys
 from napari_volio.storage.stores.http import HttpStore
 
 _READ_ONLY = "https://www.googleapis.com/auth/devstorage.read_only"
@@ -34,7 +34,7 @@ class BucketStore(HttpStore):
     def _bucket_and_key(self, key: str) -> tuple[str, str]:
         parts = urlsplit(self.location)
         bucket_url = self.bucket_url(parts.hostname or "")
-        return bucket_url, join(unquote(parts.path).strip("/"), key)
+        return bucket_url, join_keys(unquote(parts.path).strip("/"), key)
 
     def url_of(self, key: str) -> str:
         bucket_url, full_key = self._bucket_and_key(key)

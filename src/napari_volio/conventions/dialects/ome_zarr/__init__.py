@@ -1,0 +1,1 @@
+"""OME-Zarr: images, plates and transformations, and the metadata of our exports."""

@@ -1,0 +1,1 @@
+"""N5: its attributes and blocks, for reading and for writing."""

@@ -1,0 +1,1 @@
+"""TIFF: its series, its pages, and noticing damage. tifffile parses the directories."""

@@ -1,0 +1,1 @@
+"""The dock widgets, and the controls that they share."""
