@@ -2,7 +2,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 HAS_DISPLAY := $(DISPLAY)$(WAYLAND_DISPLAY)
 
-.PHONY: demo test soak lint bench docs dist
+.PHONY: demo test soak lint bench docs dist manifest
 
 demo: $(VENV)/.app
 	$(if $(HAS_DISPLAY),scripts/with-display) $(BIN)/volio demo
@@ -11,7 +11,7 @@ test: $(VENV)/.test
 	scripts/with-display $(BIN)/pytest $(ARGS)
 
 soak: $(VENV)/.test
-	$(BIN)/python tests/soak.py $(ARGS)
+	$(BIN)/python tests/support/soak.py $(ARGS)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -26,6 +26,9 @@ bench: $(VENV)/.bench
 
 docs: $(VENV)/.lint
 	$(BIN)/mkdocs build --strict
+
+manifest: $(VENV)/.app
+	$(BIN)/python scripts/write_manifest.py
 
 dist: $(VENV)/.lint
 	$(BIN)/python -m build

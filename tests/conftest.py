@@ -66,7 +66,7 @@ def reads(monkeypatch):
     seen, fetch = [], Chunked._fetch
 
     def counted(self, cuts, out, cached):
-        seen.extend((self.label, index) for index, _, _ in cuts)
+        seen.extend((str(self.location), index) for index, _, _ in cuts)
         fetch(self, cuts, out, cached)
 
     monkeypatch.setattr(Chunked, "_fetch", counted)

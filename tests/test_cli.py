@@ -90,10 +90,10 @@ def test_an_error_is_one_line(tmp_path, source):
 def test_an_interrupt_cleans_up(tmp_path, source, name):
     code = f"""
 from napari_volio import cli
-from napari_volio.export import blocks
+from napari_volio.export import plan
 signal.signal(signal.SIGINT, signal.default_int_handler)
-run = blocks.Pass.run
-blocks.Pass.run = lambda *args: (run(*args), os.kill(os.getpid(), signal.{name}))
+run = plan.Pass.run
+plan.Pass.run = lambda *args: (run(*args), os.kill(os.getpid(), signal.{name}))
 cli.main()
 """
     run = run_script(code, "export", source, tmp_path / "out.zarr")

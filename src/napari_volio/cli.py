@@ -11,6 +11,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,7 +41,9 @@ from napari_volio.datasets.opening import volumes_at
 from napari_volio.datasets.overrides import Overrides
 from napari_volio.datasets.slots.finding import split_container
 from napari_volio.errors import NotAVolumeError, OptionError, RemoteError
+from napari_volio.export import running
 from napari_volio.export.batch import NAME_TEMPLATE, plan_outputs
+from napari_volio.export.destinations.base import ExportOptions
 from napari_volio.export.regions.lists import load_regions
 from napari_volio.export.regions.ranges import parse_numbers, parse_ranges
 from napari_volio.export.regions.region import Region
@@ -183,31 +186,26 @@ def export(
     )
     if missed:
         raise OptionError(f"{missed[0]}; nothing was written")
-    options: dict[str, Any] = {"overwrite": overwrite, "pyramid": pyramid, "labels": labels}
-    options |= {
-        "chunks": parse_numbers(chunks, "--chunks"),
-        "shards": parse_numbers(shards, "--shards"),
-    }
-    options |= {"compressor": codec, "zarr_format": zarr_format}
+    options = ExportOptions(
+        overwrite=overwrite,
+        pyramid=pyramid,
+        labels=labels,
+        chunks=parse_numbers(chunks, "--chunks"),
+        shards=parse_numbers(shards, "--shards"),
+        compressor=codec,
+        zarr_format=zarr_format,
+    )
     with _client(scheduler) as client:
         for output in outputs:
             with _bar("Exporting") as report:
-                export_roi(
-                    output.array,
-                    None,
-                    output.filename,
-                    output.name,
-                    client=client,
-                    progress=report,
-                    **options,
-                )
+                output.write(replace(options, client=client), running.Progress(report))
             print(_printable(output.label))
 
 
 def _short_name(volume: Multiscale) -> str:
     origin = volume[0].origin
     last = origin.ds_name.rpartition("/")[2] if origin else "volume"
-    return origin.stem if origin and not last.strip("0123456789") else last
+    return origin.location.stem if origin and not last.strip("0123456789") else last
 
 
 def _client(address: str | None) -> Any:

@@ -8,10 +8,10 @@ import h5py
 import numpy as np
 import zarr
 from napari_volio.export.journal import Journal
+from napari_volio.export.region_files import save_regions
 
 import napari_volio as volio
-from napari_volio.export.regions.lists import save_regions
-from napari_volio.export.regions.region import Region
+from napari_volio.export.regions import Region
 
 # A built pyramid holds a hash of its source's file times, which a zip does not keep.
 SOURCE_TIME = 1_700_000_000

@@ -157,7 +157,7 @@ class Array:
 
     @property
     def label(self) -> str:
-        return self.origin.label if self.origin else "the array"
+        return str(self.origin.location) if self.origin else "the array"
 
     def _bounded(self, roi: RoiLike) -> Roi:
         """`roi`, with our own extent on its unbounded axes."""

@@ -6,10 +6,10 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any, Literal
 
-from napari_volio.storage.locations import without_credentials
+from napari_volio.storage.locations import Location
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Channel:
 @dataclass(frozen=True)
 class VolumeInfo:
     name: str | None = None
+    is_known_by_name: bool = False  # `name` says more than its path, as for a BigDataViewer setup
     is_labels: bool | None = None  # None while the file has not said
     rgb: bool = False  # the last channel axis holds red, green, blue and perhaps alpha
     channels: tuple[Channel, ...] = ()
@@ -45,32 +46,29 @@ class VolumeInfo:
 
 @dataclass(frozen=True)
 class Origin:
-    """`open_multiscale(filename, ds_name)[level]` gives this array again.
+    """Where an array came from, so that it can be opened again.
 
-    `disk_paths` are the resolved paths that hold it. Inside an HDF5 file they continue with the
-    dataset's path. `home` is the first location of level 0, where a write-back keeps its journal.
-    `reduction` says how a coarser level was made, where that is known.
+    Attributes
+    ----------
+    location
+        The volume, as `open_multiscale` would be asked for it.
+    level
+        Which level of that volume the array is.
+    disk_paths
+        The resolved paths that hold it. Inside an HDF5 file they continue with the dataset's path.
+    home
+        The first disk path of level 0, where a write-back keeps its journal.
+    reduction
+        How a coarser level was made, where that is known.
     """
 
-    filename: str = field(repr=False)
-    ds_name: str
+    location: Location
     level: int = 0
     disk_paths: tuple[Path, ...] = field(default=(), repr=False)
     home: Path | None = field(default=None, repr=False)
     reduction: Literal["mean", "mode"] | None = field(default=None, compare=False)
 
     @property
-    def label(self) -> str:
-        """For messages: never has a URL's credentials."""
-        return "/".join(filter(None, (without_credentials(self.filename), self.ds_name)))
-
-    @property
-    def short_label(self) -> str:
-        """For what is stored and passed on: the file's and the dataset's names, and no folder."""
-        name = PurePath(without_credentials(self.filename)).name
-        return "/".join(filter(None, (name, self.ds_name)))
-
-    @property
-    def stem(self) -> str:
-        name = PurePath(without_credentials(self.filename)).name
-        return name.rsplit(".", 1)[0].removesuffix(".ome").removesuffix(".zarr") or name
+    def ds_name(self) -> str:
+        """The volume's path in its container."""
+        return self.location.inner

@@ -6,10 +6,11 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from napari_volio.arrays.headers import Header
 from napari_volio.arrays.sources.base import Source
 from napari_volio.errors import MetadataError, NotAVolumeError, parsing
 from napari_volio.storage.forks import cached_property
-from napari_volio.storage.locations import without_credentials
+from napari_volio.storage.locations import Location, join_keys
 from napari_volio.storage.watching import Watch
 
 
@@ -18,29 +19,35 @@ class Node:
 
     format = ""
     x_first = False  # attribute lists start with x, as in N5
-    axes: tuple[str, ...] | None = None  # where the format itself names them
 
     def __init__(
         self,
-        container: str,
+        location: Location,
         parent: Node | None = None,
-        name: str = "",
+        *,
         attrs: Mapping[str, Any] | None = None,
+        header: Header | None = None,
         open_source: Callable[[], Source] | None = None,
     ):
-        self.container, self.parent, self.name = container, parent, name
-        self.path = parent.join(name) if parent else ""
-        self.attrs = dict(attrs or {})
+        self.location = location
+        self.parent = parent
+        self.attrs = dict(attrs or {})  # only what the file holds
+        self.header = header or Header()
         self.open_source = open_source
-        self.watch = Watch()  # over the files that `attrs` came from
+        self.levels: list[Node] = []  # coarser copies that the format itself ties to this array
+        self.watch = Watch()  # over the files that `attrs` and `header` came from
         self.children: dict[str, Node | None] = {}
 
-    def join(self, path: str) -> str:
-        return "/".join(filter(None, (self.path, path)))
+    @property
+    def path(self) -> str:
+        return self.location.inner
 
     @property
-    def label(self) -> str:
-        return "/".join(filter(None, (without_credentials(self.container), self.path)))
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def join(self, path: str) -> str:
+        return join_keys(self.path, path)
 
     @property
     def is_array(self) -> bool:
@@ -49,14 +56,14 @@ class Node:
     @cached_property
     def source(self) -> Source:
         if self.open_source is None:
-            raise NotAVolumeError(f"{self.label} is a group, not an array")
-        with parsing(self.label, "the array's metadata"):
+            raise NotAVolumeError(f"{self.location} is a group, not an array")
+        with parsing(self.location, "the array's metadata"):
             return self.open_source()
 
     @cached_property
     def disk_paths(self) -> tuple[Path, ...]:
         """The resolved paths that hold this node; see `Origin`."""
-        return (Path(self.container).resolve(),)
+        return (self.location.path.resolve(),)
 
     @property
     def identity(self) -> Hashable:
@@ -88,7 +95,7 @@ class Node:
     def require(self, path: str) -> Node:
         node = self.get(path)
         if node is None:
-            raise MetadataError(f"{self.label} refers to {path!r}, which is missing")
+            raise MetadataError(f"{self.location} refers to {path!r}, which is missing")
         return node
 
     @property

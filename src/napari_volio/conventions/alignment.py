@@ -3,10 +3,9 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-from napari_volio.conventions.statement import Statement
+from napari_volio.conventions.statement import CheckedStatement, Statement
 from napari_volio.errors import warn
 from napari_volio.geometry.axes import (
     PHYSICAL,
@@ -18,11 +17,12 @@ from napari_volio.geometry.axes import (
 )
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.units import parse_unit
+from napari_volio.storage.locations import Location
 
 _LARGEST = 1e30
 
 
-def name_axes(statements: Sequence[Statement], ndim: int, label: str) -> tuple[str, ...]:
+def name_axes(statements: Sequence[Statement], ndim: int, location: Location) -> tuple[str, ...]:
     """In stored order. Leading axes that no list covers are channels."""
     for statement in statements:
         axes = statement.axes
@@ -31,7 +31,7 @@ def name_axes(statements: Sequence[Statement], ndim: int, label: str) -> tuple[s
         named = (*stored_axes(channel_axes(max(0, ndim - len(axes))), ()), *_with_letters(axes))
         if len(named) == len(set(named)) == ndim and not all(map(is_channel, named)):
             return named
-        warn(f"{label}: the {statement.convention} axes {list(axes)} do not fit {ndim} axes")
+        warn(f"{location}: the {statement.convention} axes {list(axes)} do not fit {ndim} axes")
     count = next(filter(None, (_covered(statement, ndim) for statement in statements)), ndim)
     return stored_axes(channel_axes(ndim - count), physical_axes(count))
 
@@ -63,7 +63,7 @@ def placed_axes(axes: Sequence[str]) -> tuple[str, ...]:
     return tuple(axes[at] for at in standard_order(axes) if not is_channel(axes[at]))
 
 
-def aligned(statement: Statement, axes: Sequence[str], label: str) -> Statement:
+def aligned(statement: Statement, axes: Sequence[str], location: Location) -> CheckedStatement:
     """`statement` with checked lists of one entry a placed axis. Bad ones are reported."""
 
     def pick(values: Any, what: str) -> list[Any] | None:
@@ -78,7 +78,7 @@ def aligned(statement: Statement, axes: Sequence[str], label: str) -> Statement:
         return complain(values, what, f"does not fit the axes {', '.join(physical)}")
 
     def complain(values: Any, what: str, fault: str) -> list[Any] | None:
-        warn(f"{label}: the {statement.convention} {what} {values!r:.200} {fault}; not using it")
+        warn(f"{location}: the {statement.convention} {what} {values!r:.200} {fault}; not using it")
         return None
 
     def numbers(values: Any, what: str, default: int) -> Coordinate | None:
@@ -97,8 +97,12 @@ def aligned(statement: Statement, axes: Sequence[str], label: str) -> Statement:
     if isinstance(units, str):
         units = [None if axis == "t" else units for axis in statement.axis_order or axes]
     units = tuple(map(parse_unit, pick(units, "units") or ()))
-    return replace(
-        statement,
+    return CheckedStatement(
+        statement.convention,
+        affine=statement.affine,
+        counts_from_corner=statement.counts_from_corner,
+        unit_is_implied=statement.unit_is_implied,
+        is_complete=statement.is_complete,
         voxel_size=numbers(statement.voxel_size, "voxel size", 1),
         corner=numbers(statement.corner, "offset", 0),
         centre=numbers(statement.centre, "translation", 0),

@@ -4,22 +4,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from napari_volio.arrays.boxes import Shape
-from napari_volio.conventions import record
-from napari_volio.conventions.statement import Statement
+from napari_volio.conventions.statement import CheckedStatement
 from napari_volio.errors import warn
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Placement
 from napari_volio.geometry.units import unit_ratio
+from napari_volio.storage.locations import Location
 
 Disagreements = list[str]
 
 
-def merge(statements: Sequence[Statement], shape: Shape) -> tuple[Statement, Disagreements]:
+def merge(
+    statements: Sequence[CheckedStatement], shape: Shape
+) -> tuple[CheckedStatement, Disagreements]:
     """One statement from aligned ones. The first to give a voxel size leads; others add to it."""
     sized = [item for item in statements if item.voxel_size]
     positioned = [item for item in statements if item.corner or item.centre]
     scaled = [item for item in statements if item.factors]
-    merged = next(iter(sized + positioned + scaled), Statement("none"))
+    merged = next(iter(sized + positioned + scaled), CheckedStatement("none"))
     ignored = []
     for other in statements:
         if other is merged:
@@ -39,7 +41,7 @@ def merge(statements: Sequence[Statement], shape: Shape) -> tuple[Statement, Dis
     return merged, ignored
 
 
-def _in_units_of(lead: Statement, other: Statement) -> Statement:
+def _in_units_of(lead: CheckedStatement, other: CheckedStatement) -> CheckedStatement:
     if not (lead.units and other.units):
         return other
     ratios = list(map(unit_ratio, other.units, lead.units))
@@ -47,33 +49,35 @@ def _in_units_of(lead: Statement, other: Statement) -> Statement:
     return replace(other, **{name: values and values * ratios for name, values in lists.items()})
 
 
-def _disagree(lead: Statement, other: Statement, shape: Shape) -> bool:
+def _disagree(lead: CheckedStatement, other: CheckedStatement, shape: Shape) -> bool:
     """By more than a voxel, at either end of the array."""
     size = _size(lead, len(shape))
     gaps = []
     if other.voxel_size:
         gaps.append((_size(other, len(shape)) - size) * shape)
-    centres = [item.centre or (item.corner and item.corner + size / 2) for item in (lead, other)]
+    lead_centre, other_centre = (
+        item.centre or (item.corner and item.corner + size / 2) for item in (lead, other)
+    )
     if lead.corner and other.corner:
         gaps.append(lead.corner - other.corner)
-    elif all(centres):
-        gaps.append(centres[0] - centres[1])
+    elif lead_centre and other_centre:
+        gaps.append(lead_centre - other_centre)
     return any(max(abs(gap / size)) > 1 for gap in gaps)
 
 
-def _size(statement: Statement, dims: int) -> Coordinate:
+def _size(statement: CheckedStatement, dims: int) -> Coordinate:
     return Coordinate(statement.voxel_size or [1] * dims) * (statement.factors or 1)
 
 
-def report(merged: Statement, ignored: Disagreements, label: str) -> None:
+def report(merged: CheckedStatement, ignored: Disagreements, location: Location) -> None:
     if ignored:
         warn(
-            f"{label}: its {' and '.join(ignored)} metadata disagrees with its "
+            f"{location}: its {' and '.join(ignored)} metadata disagrees with its "
             f"{merged.convention} metadata by more than a voxel; using {merged.convention}"
         )
 
 
-def place(stated: Statement, axes: tuple[str, ...]) -> Placement:
+def place(stated: CheckedStatement, axes: tuple[str, ...]) -> Placement:
     zero = Coordinate([0] * len(axes))
     size = stated.voxel_size or zero + 1
     corner, centre = stated.corner, stated.centre
@@ -82,15 +86,27 @@ def place(stated: Statement, axes: tuple[str, ...]) -> Placement:
         centre = corner + size / 2
     centre = centre or zero
     units = stated.units or (None,) * len(axes)
-    base = Placement(axes, size, corner or centre, centre, units, stated.affine, stated.convention)
+    base = Placement(
+        axes,
+        size,
+        corner or centre,
+        centre,
+        units,
+        stated.affine,
+        stated.convention,
+        stated.unit_is_implied,
+    )
     return base.coarser(stated.factors) if stated.factors else base
 
 
 def place_level(
-    stated: Statement, first_stated: Statement, first: Placement, guessed_factors: Coordinate
+    stated: CheckedStatement,
+    first_stated: CheckedStatement,
+    first: Placement,
+    guessed_factors: Coordinate,
 ) -> Placement:
     """A coarser level. What it merely repeats of the first level says nothing of its own."""
-    if stated.convention == record.CONVENTION:  # it is complete, and was asked for exactly so
+    if stated.is_complete:  # it was asked for exactly so
         return place(stated, first.axes)
     stated = _in_units_of(first_stated, stated)
     if stated.voxel_size and stated.voxel_size != first_stated.voxel_size:

@@ -19,7 +19,7 @@ from napari_volio.arrays.sources.views import Mosaic, rearranged
 from napari_volio.conventions.alignment import aligned, name_axes, placed_axes
 from napari_volio.conventions.placing import guess_factors, merge, place, place_level, report
 from napari_volio.conventions.registry import statements_of
-from napari_volio.conventions.statement import Statement
+from napari_volio.conventions.statement import CheckedStatement, Statement
 from napari_volio.errors import MetadataError, RemoteError, VolioError, warn
 from napari_volio.geometry.axes import is_channel, standard_order
 from napari_volio.geometry.coordinate import Coordinate
@@ -56,11 +56,11 @@ class _Builder:
     def __init__(self, level: Level):
         node = level.node
         statements = statements_of(node, level.stated)
-        self.axes = name_axes(statements, node.source.ndim, node.label)
+        self.axes = name_axes(statements, node.source.ndim, node.location)
         self.order = standard_order(self.axes)
         self.channels = [self.axes[at][:-1] for at in self.order if is_channel(self.axes[at])]
         self.stated, ignored = merge(self._aligned(statements, node), self._extent(node))
-        report(self.stated, ignored, node.label)
+        report(self.stated, ignored, node.location)
         info = {key: value for item in statements[::-1] for key, value in item.info.items()}
         self.info = VolumeInfo(**info)
         source = rearranged(node.source, self.order)
@@ -69,8 +69,8 @@ class _Builder:
         placement = place(self.stated, placed_axes(self.axes))
         self.arrays = [Array.placed(source, placement, self.channels, self.info, _origin(node))]
 
-    def _aligned(self, statements: Sequence[Statement], node: Node) -> list[Statement]:
-        return [aligned(statement, self.axes, node.label) for statement in statements]
+    def _aligned(self, statements: Sequence[Statement], node: Node) -> list[CheckedStatement]:
+        return [aligned(statement, self.axes, node.location) for statement in statements]
 
     def _extent(self, node: Node) -> tuple[int, ...]:
         return tuple(node.source.shape[at] for at in self.order[len(self.channels) :])
@@ -78,10 +78,10 @@ class _Builder:
     def add(self, level: Level) -> None:
         node, first, last = level.node, self.arrays[0], self.arrays[-1]
         if node.source.ndim != len(self.axes):
-            raise MetadataError(f"{node.label} has other axes than the level above")
+            raise MetadataError(f"{node.location} has other axes than the level above")
         source, count = rearranged(node.source, self.order), len(self.channels)
         if source.shape[:count] != first.shape[:count]:
-            raise MetadataError(f"{node.label} has other channels than the level above")
+            raise MetadataError(f"{node.location} has other channels than the level above")
         stated, _ = merge(
             self._aligned(statements_of(node, level.stated), node), self._extent(node)
         )
@@ -92,7 +92,7 @@ class _Builder:
 
 
 def _origin(node: Node) -> Origin:
-    return Origin(node.container, node.path, 0, node.disk_paths)
+    return Origin(node.location, 0, node.disk_paths)
 
 
 def stack_nodes(
@@ -108,14 +108,14 @@ def stack_nodes(
     sample = root.require(next(iter(paths.values())))
     long = [axis for axis, size in enumerate(grid) if size > 1]
     if not long:
-        node = Node(sample.container, open_source=partial(view, sample))
-        node.path, node.disk_paths = sample.path, sample.disk_paths
+        node = Node(sample.location, open_source=partial(view, sample))
+        node.disk_paths = sample.disk_paths
         return node
     cells = {tuple(index[axis] for axis in long): path for index, path in paths.items()}
     first = _raised(view(sample), len(long))
     counts = (*(grid[axis] for axis in long), *[1] * (first.ndim - len(long)))
     open_cell = partial(_open, root, cells, view, len(long), first.dtype)
-    node = Node(root.container, open_source=partial(Mosaic, first, counts, open_cell))
+    node = Node(root.location, open_source=partial(Mosaic, first, counts, open_cell))
     node.disk_paths = root.disk_paths
     return node
 
@@ -137,5 +137,7 @@ def _open(
     node = root.require(cells[index[:count]])
     source = view(node)
     if source.dtype != dtype:
-        raise MetadataError(f"{node.label} is {source.dtype}, but the first of its kind is {dtype}")
+        raise MetadataError(
+            f"{node.location} is {source.dtype}, but the first of its kind is {dtype}"
+        )
     return _raised(source, count)

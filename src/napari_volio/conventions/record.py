@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+from napari_volio.arrays.headers import TiffHeader
 from napari_volio.arrays.info import Channel, VolumeInfo
 from napari_volio.arrays.node import Node
 from napari_volio.conventions.statement import Statement, c_order, document
@@ -38,9 +39,10 @@ def write(axes: tuple[str, ...], placement: Placement, info: VolumeInfo) -> dict
 
 
 def stored(node: Node) -> Any:
-    if "ome_xml" not in node.attrs:
+    image = node.header.ome_image if isinstance(node.header, TiffHeader) else None
+    if image is None:
         return document(node.attrs.get(KEY))
-    description = node.attrs["ome_xml"].findtext("Description") or ""
+    description = image.findtext("Description") or ""
     return json.loads(description)[KEY] if description.startswith(f'{{"{KEY}"') else None
 
 
@@ -68,6 +70,8 @@ def read(node: Node) -> Statement | None:
         centre=centre,
         units=record["units"],
         affine=affine,
+        is_complete=True,
+        unit_is_implied=True,
         info=_info(record),
     )
 

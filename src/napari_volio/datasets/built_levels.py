@@ -24,10 +24,9 @@ from napari_volio.datasets import source_state
 from napari_volio.datasets.slots.folder import FolderSlot
 from napari_volio.datasets.source_state import SourceState, own_share_of, recorded_state, share_of
 from napari_volio.errors import ConflictError, PathNotFoundError, VolioError, warn, without_warnings
-from napari_volio.formats.zarr import v2 as zarr2
+from napari_volio.formats.registry import ZARR
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.storage.forks import ThreadLock
-from napari_volio.storage.locations import is_url
 from napari_volio.storage.paths import cache_folder, digest
 from napari_volio.storage.watching import stamp
 
@@ -40,11 +39,11 @@ _AFFORDABLE_BYTES = 2 * limits.GIB
 def places_for(origin: Origin) -> dict[str, FolderSlot]:
     """Where a volume's built pyramid may be: "beside" it if it is local, or in the "cache"."""
     name, places = digest(origin.ds_name), {}
-    if not is_url(origin.filename) and os.path.exists(origin.filename):
-        beside = Path(os.path.realpath(origin.filename) + SUFFIX)
-        places["beside"] = FolderSlot(beside, name, zarr2)
-    cached = Path(os.path.realpath(cache_folder("pyramids")), f"{digest(origin.label)}.zarr")
-    return places | {"cache": FolderSlot(cached, name, zarr2)}
+    if not origin.location.is_remote and os.path.exists(origin.location.path):
+        beside = Path(os.path.realpath(origin.location.path) + SUFFIX)
+        places["beside"] = FolderSlot(beside, name, ZARR.writer())
+    cached = Path(os.path.realpath(cache_folder("pyramids")), f"{digest(origin.location)}.zarr")
+    return places | {"cache": FolderSlot(cached, name, ZARR.writer())}
 
 
 def built_pyramids(volume: Multiscale) -> list[FolderSlot]:
@@ -134,7 +133,8 @@ class _BuiltLevel(Overlay):
 
     def __init__(self, built: Array, finer: Array, verdict: _Verdict):
         super().__init__(built.source)
-        self.label, self.verdict = built.label, verdict
+        self.location = built.origin.location if built.origin else None
+        self.verdict = verdict
         self.computed = Recomputed(finer, built, holds_ids(built, labels=False))
 
     @property
@@ -155,7 +155,7 @@ class _BuiltLevel(Overlay):
             except (ConflictError, PathNotFoundError):  # it may be deleted at any time
                 self.verdict.is_current = False
         if cached and self.decoded_bytes(box) > _AFFORDABLE_BYTES:
-            raise ConflictError(f"the pyramid of {self.label} is out of date; build it again")
+            raise ConflictError(f"the pyramid of {self.location} is out of date; build it again")
         self.computed.read_into(box, out, cached)
 
     def decoded_bytes(self, box: Box) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,14 +15,14 @@ from napari_volio.arrays.info import VolumeInfo
 from napari_volio.conventions import record
 from napari_volio.conventions.dialects import daisy
 from napari_volio.errors import OptionError
-from napari_volio.formats.codecs import Codec
-from napari_volio.formats.n5 import blocks as n5
-from napari_volio.formats.writing import ArraySpec, Writer
+from napari_volio.formats.registry import N5
+from napari_volio.formats.writing import ArraySpec, Codec, Writer
 from napari_volio.geometry.axes import stored_axes
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Placement
 from napari_volio.geometry.units import unit_ratio
 from napari_volio.limits import CHUNK_BYTES
+from napari_volio.storage.locations import Location
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class NewDataset:
     Raises `OptionError` if its chunks or shards cannot be.
     """
 
-    label: str
+    location: Location
     shape: Shape
     dtype: np.dtype[Any]
     placement: Placement
@@ -45,11 +45,11 @@ class NewDataset:
         unit = self.shards or self.chunks
         if np.prod(unit, dtype=float) * self.dtype.itemsize > CHUNK_BYTES:
             raise OptionError(
-                f"{self.label}: a chunk or shard of {unit} is over the limit of 2 GiB"
+                f"{self.location}: a chunk or shard of {unit} is over the limit of 2 GiB"
             )
         if self.shards and not Coordinate(self.shards).is_multiple_of(self.chunks):
             raise OptionError(
-                f"{self.label}: shards of {self.shards} are no multiple of chunks of {self.chunks}"
+                f"Shards of {self.shards} are no multiple of chunks of {self.chunks}", self.location
             )
 
     def create(
@@ -87,7 +87,7 @@ class NewDataset:
             axis_names=tuple(axis.rstrip("^") for axis in stored),
         )
         attrs = {
-            **daisy.write(stored, self.placement, writer.FORMAT == n5.FORMAT),
+            **daisy.write(stored, self.placement, N5.name == writer.FORMAT),
             record.KEY: record.write(stored, self.placement, info or VolumeInfo()),
             **attributes,
         }
@@ -132,9 +132,9 @@ def dividing_chunks(block: Shape) -> Shape:
     return tuple(map(side, block))
 
 
-def for_all_axes(sizes: int | Sequence[int], default: Shape, what: str) -> Shape:
+def for_all_axes(sizes: float | Sequence[float], default: Shape, what: str) -> Shape:
     """A caller's chunk or shard shape, which may cover only the trailing axes."""
-    given = [sizes] * min(3, len(default)) if isinstance(sizes, int) else list(sizes)
+    given = list(sizes) if isinstance(sizes, Iterable) else [sizes] * min(3, len(default))
     if not 0 < len(given) <= len(default) or any(size < 1 or size != int(size) for size in given):
         raise OptionError(
             f"{what} must be up to {len(default)} positive whole numbers, not {sizes}"

@@ -17,9 +17,8 @@ from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.node import Node
 from napari_volio.arrays.sources.identity import PlacementGuard
 from napari_volio.arrays.sources.views import OpenedLevel, trace_views
-from napari_volio.conventions import record
+from napari_volio.conventions.contents import contents_of, stated_contents
 from napari_volio.conventions.label_guess import looks_like_labels
-from napari_volio.conventions.registry import contents_of, stated_contents
 from napari_volio.datasets.locating import ContainerPath, Filename, locate
 from napari_volio.errors import (
     LimitError,
@@ -30,6 +29,7 @@ from napari_volio.errors import (
     VolioError,
     warn,
 )
+from napari_volio.storage.locations import Location
 from napari_volio.storage.watching import Watch
 
 Found = tuple[str, Callable[[], Multiscale]]
@@ -49,13 +49,15 @@ def find_candidates(start: Node, complain: Complaint = _skip) -> Iterator[Found]
         parent, name, depth = stack.pop()
         visited += 1
         if visited > limits.NODES:
-            raise LimitError(f"{start.label} has over {limits.NODES} entries; open a group in it")
+            raise LimitError(
+                f"{start.location} has over {limits.NODES} entries; open a group in it"
+            )
         try:
             node = parent.get(name)
             if node is None or (not node.is_array and node.identity in seen):
                 continue
             if depth > limits.NESTING:
-                raise LimitError(f"{node.label} is nested over {limits.NESTING} groups deep")
+                raise LimitError(f"{node.location} is nested over {limits.NESTING} groups deep")
             seen.add(node.identity)
             contents = contents_of(node)
         except VolioError as error:
@@ -137,12 +139,12 @@ def with_origin(
     """
     info, finest = volume.info, volume[0].origin
     home = finest.disk_paths[0] if finest and finest.disk_paths else None
-    origin = Origin(place.filename, place.name_of(path), home=home)
+    origin = Origin(place.container / place.name_of(path), home=home)
     # Only our own record says how its levels were made.
-    is_export = volume[0].placement.convention == record.CONVENTION and bool(info.provenance)
+    is_export = bool(info.provenance)
     reduction: Literal["mode", "mean"] = "mode" if info.is_labels else "mean"
     if info.is_labels is None:
-        name = path if path.strip("0123456789/") else origin.stem
+        name = path if path.strip("0123456789/") else origin.location.stem
         is_labels = not info.rgb and looks_like_labels(name, volume[0].dtype)
         info = replace(info, is_labels=is_labels)
     levels: list[Array] = []
@@ -155,10 +157,10 @@ def with_origin(
             reduction=reduction if is_export and index else None,
         )
         named = path if only_level is None else place.path
-        place_now = partial(_place_now, place.files or place.filename, named, len(levels))
+        place_now = partial(_place_now, place.files or place.container, named, len(levels))
         watch = _watch_over(place.root, path, [volume[0], level])
         source = OpenedLevel(
-            level.source, own, PlacementGuard(own.label, watch, _place(level), place_now)
+            level.source, own, PlacementGuard(own.location, watch, _place(level), place_now)
         )
         levels.append(Array.placed(source, level.placement, level.channel_axes, info, own))
     return crop_to_spec(Multiscale(levels), place)
@@ -187,14 +189,14 @@ def _place(level: Array) -> object:
     """Where the voxels of `level` lie in the world, and which stored axis is which."""
     _, start, axes = trace_views(level.source)
     files = level.origin.disk_paths[:1] if level.origin else ()
-    return replace(level.placement, convention=""), level.channel_axes, start, axes, files
+    return level.placement, level.channel_axes, start, axes, files
 
 
-def volume_now(filename: Filename, path: str) -> Multiscale | None:
+def volume_now(filename: Filename | Location, path: str) -> Multiscale | None:
     """The whole volume at `path` in the container that `filename` names, opened afresh."""
     return named_volume(replace(locate(filename), path=path, crop=None))
 
 
-def _place_now(filename: Filename, path: str, level: int) -> object:
+def _place_now(filename: Filename | Location, path: str, level: int) -> object:
     volume = volume_now(filename, path)
     return _place(volume[level]) if volume and level < len(volume) else None

@@ -9,7 +9,7 @@ from typing import Any
 from natsort import natsorted
 
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.conventions.registry import contents_of
+from napari_volio.conventions.contents import contents_of
 from napari_volio.conventions.statement import Contents
 from napari_volio.datasets.discovery import open_candidates
 from napari_volio.datasets.locating import ContainerPath

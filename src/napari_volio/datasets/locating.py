@@ -4,31 +4,33 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from napari_volio.arrays.node import Node
 from napari_volio.errors import FormatError, MetadataError, PathNotFoundError, parsing
-from napari_volio.formats import sequences as sequence
-from napari_volio.formats import spimdata
-from napari_volio.formats.container_folders import METADATA_FILES
+from napari_volio.formats import sequences, spimdata
+from napari_volio.formats.container_folders import (
+    CONTAINER_SUFFIXES,
+    container_format,
+)
 from napari_volio.formats.containers import open_url
-from napari_volio.formats.registry import FORMATS, format_of, is_container_spec
+from napari_volio.formats.registry import FORMATS, first_bytes, format_of, stands_for_its_folder
 from napari_volio.geometry.roi import Roi
 from napari_volio.storage.documents import read_json
-from napari_volio.storage.locations import PathLike, absolute, is_url
+from napari_volio.storage.locations import Location, PathLike, absolute, is_url, join_keys
 from napari_volio.storage.paths import nearest_existing
-from napari_volio.storage.stores.base import join_keys
 
 Filename = PathLike | Sequence[PathLike]
 
 
 @dataclass(frozen=True)
 class ContainerPath:
-    """`filename` names `root` again. `crop` is what a container spec cuts out."""
+    """`container` names `root` again. `crop` is what a container spec cuts out."""
 
-    filename: str
+    container: Location
     root: Node
     path: str = ""
     crop: Roi | None = None
@@ -36,7 +38,7 @@ class ContainerPath:
     files: tuple[Path, ...] = ()  # where a list of files was given, which no name stands for
 
     def name_of(self, path: str) -> str:
-        """The `ds_name` that leads from `filename` to `path`."""
+        """The `ds_name` that leads from `container` to `path`."""
         return path.removeprefix(self.prefix).lstrip("/")
 
     def inside(self, ds_name: object) -> ContainerPath:
@@ -44,14 +46,17 @@ class ContainerPath:
         return replace(self, path=join_keys(self.path, *(part for part in parts if part != ".")))
 
 
-def locate(filename: Filename) -> ContainerPath:
+def locate(filename: Filename | Location) -> ContainerPath:
+    if isinstance(filename, Location):
+        return locate(filename.address).inside(filename.inner)
     if not isinstance(filename, str | os.PathLike):
         return locate(filename[0]) if len(filename) == 1 else _files(list(map(absolute, filename)))
-    if is_url(os.fspath(filename)):
-        root, inner = open_url(os.fspath(filename))
-        return ContainerPath(root.container, root, inner)
-    path = absolute(filename)
-    if path.name in (*METADATA_FILES, ".zmetadata") and path.is_file():
+    location = Location.of(filename)
+    if location.is_remote:
+        root, inner = open_url(location)
+        return ContainerPath(root.location, root, inner)
+    path = location.path
+    if stands_for_its_folder(path.name) and path.is_file():
         path = path.parent
     if os.path.exists(path):
         return _existing(path)
@@ -62,8 +67,8 @@ def locate(filename: Filename) -> ContainerPath:
             else _files([*map(Path, matches)], path)
         )
     holder = nearest_existing(path)
-    names_a_container = path.relative_to(holder).parts[0].lower().endswith((".zarr", ".n5"))
-    if not holder.is_file() and (names_a_container or not FORMATS[0].recognises(holder, b"")):
+    names_a_container = path.relative_to(holder).parts[0].lower().endswith(CONTAINER_SUFFIXES)
+    if not holder.is_file() and (names_a_container or container_format(holder) is None):
         raise PathNotFoundError(f"{path} does not exist")
     return _existing(holder).inside(path.relative_to(holder).as_posix())
 
@@ -78,9 +83,9 @@ def _files(files: list[Path], pattern: Path | None = None) -> ContainerPath:
     for path in files:
         if not path.is_file():
             raise PathNotFoundError(f"{path} is not a file")
-    name = str(pattern or os.path.commonpath(files))
+    name = Location.of(pattern or os.path.commonpath(files))
     return ContainerPath(
-        name, sequence.open_files(files, name), files=() if pattern else tuple(files)
+        name, sequences.open_files(files, name), files=() if pattern else tuple(files)
     )
 
 
@@ -92,9 +97,19 @@ def _existing(path: Path) -> ContainerPath:
         names = ", ".join(item.name for item in FORMATS)
         empty = path.is_file() and not path.stat().st_size
         raise FormatError(f"{path} is empty" if empty else f"{path} is none of: {names}")
-    node = format_.open(path)
+    location = Location.of(path)
+    node = format_.open(location)
     spimdata.attach_neighbour(node.root)
-    return ContainerPath(node.container if path.is_dir() else str(path), node.root, node.path)
+    return ContainerPath(
+        node.location.container if path.is_dir() else location, node.root, node.path
+    )
+
+
+def is_container_spec(path: Path) -> bool:
+    """daisy's JSON file that names a container and a region of it."""
+    if path.suffix.lower() != ".json":
+        return False
+    return bool(re.search(rb'"container"\s*:', first_bytes(path)))
 
 
 def _container_spec(path: Path) -> ContainerPath:
@@ -106,4 +121,4 @@ def _container_spec(path: Path) -> ContainerPath:
     if isinstance(target, Path) and is_container_spec(target):
         raise MetadataError(f"{path} refers to {target}, another container spec")
     place = locate(target)
-    return replace(place, filename=str(path), crop=crop, prefix=place.path)
+    return replace(place, container=Location.of(path), crop=crop, prefix=place.path)

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.info import Origin
@@ -31,9 +30,8 @@ from napari_volio.errors import (
     VolioError,
     warn,
 )
-from napari_volio.storage.locations import PathLike, without_credentials
+from napari_volio.storage.locations import PathLike, join_keys, without_credentials
 from napari_volio.storage.staging import set_aside_copy
-from napari_volio.storage.stores.base import join_keys
 
 _LISTED = 20
 
@@ -70,7 +68,7 @@ def open_multiscale(
         is_one_level = named is not None and origin.ds_name != place.name_of(place.path)
         if not is_one_level:
             path = join_keys(place.prefix, origin.ds_name)
-            reopen = partial(volume_now, place.files or place.filename, path)
+            reopen = partial(volume_now, place.files or place.container, path)
             finest = volume[0].replace(LevelsFollow(volume, origin.home, reopen))
             volume = Multiscale([finest, *volume.levels[1:]])
     volume = crop_to_spec(volume, place)
@@ -86,10 +84,12 @@ def list_datasets(filename: Filename) -> list[str]:
 
 def stored_volume(origin: Origin, with_crop: bool = False) -> Multiscale:
     """All levels of the volume that an array came from, afresh and not guarded against writes."""
-    place = locate(origin.filename).inside(origin.ds_name)
+    place = locate(origin.location)
     volume = named_volume(place if with_crop else replace(place, crop=None))
     if volume is None or (origin.level < len(volume) and volume[origin.level].origin != origin):
-        raise DatasetNotFoundError(f"{origin.label} no longer names the same files; open it again")
+        raise DatasetNotFoundError(
+            f"{origin.location} no longer names the same files; open it again"
+        )
     return volume
 
 
@@ -98,9 +98,9 @@ def reopen_volume(volume: Multiscale) -> Multiscale:
     origin = volume[0].origin
     if origin is None:
         return volume
-    now = named_volume(locate(origin.filename).inside(origin.ds_name))
+    now = named_volume(locate(origin.location))
     if now is None or origin.level >= len(now):
-        raise DatasetNotFoundError(f"{origin.label} is no longer there")
+        raise DatasetNotFoundError(f"{origin.location} is no longer there")
     return now[origin.level : origin.level + 1] if origin.level else now
 
 
@@ -139,20 +139,20 @@ def _only_volume(place: ContainerPath) -> Multiscale:
             return found[0]
         if found:
             raise DatasetNotFoundError(
-                f"{node.label} holds several volumes; name one of: {_names(found)}"
+                f"{node.location} holds several volumes; name one of: {_names(found)}"
             )
         if not place.path:
-            raise NotAVolumeError(f"{node.label} holds no volume")
+            raise NotAVolumeError(f"{node.location} holds no volume")
     root = place.root
-    container = Path(root.container)
+    container = root.location.path
     if container.is_dir() and (copy := set_aside_copy(container / place.path, container)):
         raise DatasetNotFoundError(
-            f"{root.label}/{place.path} is being replaced, or that was cut short. Its old data "
+            f"{root.location}/{place.path} is being replaced, or that was cut short. Its old data "
             f"is safe in {copy}; if nothing is running, move that folder back"
         )
     others = open_candidates(place, find_candidates(root, lambda _: None), lambda _: None)
     listing = _names(list(itertools.islice(others, _LISTED + 1))) or "none"
-    raise DatasetNotFoundError(f"{root.label} has no volume {place.path!r}; it has: {listing}")
+    raise DatasetNotFoundError(f"{root.location} has no volume {place.path!r}; it has: {listing}")
 
 
 def _names(found: list[Multiscale]) -> str:

@@ -96,5 +96,7 @@ def with_sidecar(volume: Multiscale, attr_filename: PathLike) -> Multiscale:
             size = lists.get("resolution", placement.voxel_size)
             cornered = Placement.at_corner(lists.get("offset", placement.offset), size)
             units = cornered.units if "resolution" in lists else placement.units
-            placement = replace(cornered, axes=placement.axes, units=units, convention="daisy")
+            placement = replace(
+                cornered, axes=placement.axes, units=units, convention="daisy", unit_is_implied=True
+            )
     return Multiscale([array.replace(source, placement)])

@@ -27,14 +27,14 @@ from napari_volio.errors import (
     warn,
     without_warnings,
 )
-from napari_volio.formats.codecs import GZIP, parse_compressor
+from napari_volio.formats.writing import GZIP, parse_compressor
 from napari_volio.geometry.axes import channel_axes
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Placement
 from napari_volio.geometry.roi import Roi, RoiLike, as_roi
 from napari_volio.geometry.rounding import count_voxels, is_on_grid, tolerance_at
 from napari_volio.geometry.units import parse_unit
-from napari_volio.storage.locations import PathLike
+from napari_volio.storage.locations import Location, PathLike
 from napari_volio.storage.staging import workspace
 
 
@@ -107,19 +107,19 @@ def prepare_ds(
         If writing there fails or is unsafe. The container is then as before.
     """
     slot = slot_for(filename, ds_name, zarr_format or (3 if shards else None))
-    roi, label = as_roi(total_roi), slot.label
-    placement = _placement(roi, Coordinate(voxel_size), like, units, label)
+    roi, location = as_roi(total_roi), slot.location
+    placement = _placement(roi, Coordinate(voxel_size), like, units, location)
     counts = [num_channels] if isinstance(num_channels, int | np.integer) else num_channels or ()
     channels = tuple(map(int, counts))
     if min(channels, default=1) < 1 or np.dtype(dtype).kind not in "biuf":
-        raise OptionError(f"{label} cannot have {num_channels} channels of {dtype}")
-    extent = _in_voxels(roi.shape, placement, "the ROI's shape", label)
+        raise OptionError(f"{location} cannot have {num_channels} channels of {dtype}")
+    extent = _in_voxels(roi.shape, placement, "the ROI's shape", location)
 
     if write_size is None and write_roi is not None:
         write_size = as_roi(write_roi).shape
     block = None
     if write_size is not None:
-        block = _in_voxels(Coordinate(write_size), placement, "write_size", label)
+        block = _in_voxels(Coordinate(write_size), placement, "write_size", location)
     cell = (*channels, *default_chunks(extent, placement))
     if chunks is not None:
         cell = for_all_axes(chunks, cell, "chunks")
@@ -127,7 +127,7 @@ def prepare_ds(
         cell = (*channels, *(block if force_exact_write_size else dividing_chunks(block)))
     same_channels = like is not None and like.n_channel_dims == len(channels)
     wanted = NewDataset(
-        label=label,
+        location=location,
         shape=(*channels, *extent),
         dtype=np.dtype(dtype).newbyteorder("="),
         placement=placement,
@@ -139,7 +139,7 @@ def prepare_ds(
     unit = wanted.shards or wanted.chunks
     if block and not Coordinate(block).is_multiple_of(unit[-len(block) :]):
         raise OptionError(
-            f"{label}: writers of {block} voxels would share a chunk or shard of {unit}"
+            f"{location}: writers of {block} voxels would share a chunk or shard of {unit}"
         )
 
     def check_need() -> None:
@@ -147,7 +147,7 @@ def prepare_ds(
         if node is None:
             return
         if not node.is_array:
-            raise IncompatibleDatasetError(f"{label} is a group, and is never replaced")
+            raise IncompatibleDatasetError(f"{location} is a group, and is never replaced")
         found = open_ds(slot.container, slot.name)
         differences = _differences(found, wanted, bool(block or chunks is not None or shards))
         if like or units:
@@ -156,7 +156,7 @@ def prepare_ds(
             raise _AlreadyMadeError
         if not delete:
             raise IncompatibleDatasetError(
-                f"{label} exists, but its {'; its '.join(differences)}. "
+                f"{location} exists, but its {'; its '.join(differences)}. "
                 "Pass delete=True to replace it"
             )
         slot.refuse_to_touch(disk_paths_under(like.source) if like else ())
@@ -168,14 +168,16 @@ def prepare_ds(
         slot.require_writable()
         replaced = slot.existing()
         if replaced and len(slot.levels_around(replaced)) > 1:
-            warn(f"{label} is replaced alone; the other levels of its pyramid keep their old data")
+            warn(
+                f"{location} is replaced alone; the other levels of its pyramid keep their old data"
+            )
         with workspace(slot.target) as folder:
             _draft(wanted, slot.draft(folder), attributes or {})
             slot.commit(folder, check_need)
     result = open_ds(slot.container, slot.name, "r+")
     # A frame that the Roi merely brings along is no reason to refuse data, let alone to delete it.
     if roi.frame is not None and (differences := _frame_differences(result, placement)):
-        warn(f"{label} exists and is kept, but its {differences[0]}; pass like= to insist")
+        warn(f"{location} exists and is kept, but its {differences[0]}; pass like= to insist")
     return result
 
 
@@ -186,35 +188,37 @@ def _draft(dataset: NewDataset, draft: Slot, attributes: Mapping[str, Any]) -> N
             draft.open()
     except VolioError as error:
         raise DestinationError(
-            f"{dataset.label} was not made, since it would not open again: {error}"
+            f"{dataset.location} was not made, since it would not open again: {error}"
         ) from error
 
 
-def _placement(roi: Roi, size: Coordinate, like: Array | None, units: Any, label: str) -> Placement:
+def _placement(
+    roi: Roi, size: Coordinate, like: Array | None, units: Any, location: Location
+) -> Placement:
     if roi.unbounded or roi.empty or None in roi.offset or roi.dims != size.dims:
-        raise RoiError(f"{label}: {roi} is not a bounded region with {size.dims} axes")
+        raise RoiError(f"{location}: {roi} is not a bounded region with {size.dims} axes")
     placement = roi.placement(size)
     if like is not None:
         if like.roi.dims < roi.dims:
-            raise RoiError(f"{label}: {roi} has more axes than {like.label}")
+            raise RoiError(f"{location}: {roi} has more axes than {like.label}")
         placement = like.placement.with_axes(like.placement.axes[-roi.dims :]).at(roi.offset, size)
     if units is not None:
         if isinstance(units, str):
             units = [None if axis == "t" else units for axis in placement.axes]
         if unknown := [unit for unit in units if unit and not parse_unit(unit)]:
-            raise OptionError(f"{label}: {unknown[0]!r} is no unit of length or time")
+            raise OptionError(f"{location}: {unknown[0]!r} is no unit of length or time")
         placement = replace(placement, units=tuple(map(parse_unit, units)))
     return placement
 
 
-def _in_voxels(size: Coordinate, placement: Placement, what: str, label: str) -> Shape:
+def _in_voxels(size: Coordinate, placement: Placement, what: str, location: Location) -> Shape:
     voxel = placement.voxel_size
     if size.dims == voxel.dims and None not in size and min(size) > 0:
         # A size that came from a subtraction has the float error of the positions.
         tolerances = map(tolerance_at, abs(placement.offset) + size, voxel)
         if all(map(is_on_grid, size, voxel, tolerances)):
             return tuple(count_voxels(*pair, "nearest") for pair in zip(size, voxel, strict=True))
-    raise RoiError(f"{label}: {what} {size} is not a multiple of the voxel size {voxel}")
+    raise RoiError(f"{location}: {what} {size} is not a multiple of the voxel size {voxel}")
 
 
 def _differences(found: Array, wanted: NewDataset, grid_matters: bool) -> list[str]:

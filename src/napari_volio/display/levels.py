@@ -143,7 +143,7 @@ class BudgetedLevel(Overlay):
 
     def __init__(self, base: Source, label: str):
         super().__init__(base)
-        self.label = label
+        self._volume_label = label
 
     def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
         part, cost = box, self.base.decoded_bytes(box)
@@ -153,7 +153,7 @@ class BudgetedLevel(Overlay):
             start = box[-3].start + (depth - kept) // 2
             part = with_span(box, self.ndim - 3, start, start + kept)
             warn(
-                f"{self.label} has no level small enough for this view, which shows only "
+                f"{self._volume_label} has no level small enough for this view, which shows only "
                 f"the middle {kept} of {depth} planes. Build its pyramid in Browse volumes"
             )
         view = out[relative_to(part, start_of(box))]

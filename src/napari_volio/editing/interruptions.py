@@ -44,7 +44,7 @@ def refuse_if_interrupted(origin: Origin) -> None:
     """Raise `ConflictError` if the volume holds half a write-back."""
     if _was_interrupted(origin):
         raise ConflictError(
-            f"a write-back to {origin.label} was interrupted; take it back first, with Undo "
+            f"a write-back to {origin.location} was interrupted; take it back first, with Undo "
             "write-back in Edit region or with undo_write_back"
         )
 
@@ -63,7 +63,7 @@ def between_write_backs(source: Source) -> Iterator[None]:
     yield
     for origin, state in before.items():
         if _settled_journal(origin) != state:
-            raise ConflictError(f"{origin.label} was edited while it was being read; try again")
+            raise ConflictError(f"{origin.location} was edited while it was being read; try again")
 
 
 def _settled_journal(origin: Origin) -> object:

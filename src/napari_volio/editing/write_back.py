@@ -194,12 +194,12 @@ def undo_write_back(source: Array | Multiscale) -> int:
     """
     with _editing(as_multiscale(source)[0]) as (volume, origin, journal):
         if not (journal.pending.exists() or journal.last.exists()):
-            raise DatasetNotFoundError(f"{origin.label} has no write-back to undo")
+            raise DatasetNotFoundError(f"{origin.location} has no write-back to undo")
         is_interrupted = journal.pending.exists()
         entry = journal.read(journal.pending if is_interrupted else journal.last, volume)
         if entry is None or not (is_interrupted or still_stands(volume, entry, level=0)):
             raise ConflictError(
-                f"{origin.label} was replaced, or edited there again; nothing was undone"
+                f"{origin.location} was replaced, or edited there again; nothing was undone"
             )
         with interrupts_deferred():
             if not is_interrupted:
@@ -234,7 +234,7 @@ def _stored(array: Array) -> tuple[Multiscale, Origin, Path]:
 @contextmanager
 def _editing(array: Array) -> Iterator[tuple[Multiscale, Origin, Journal]]:
     volume, origin, home = _stored(array)
-    with writing_to(origin.label), locked(edit_lock(home)):
+    with writing_to(origin.location), locked(edit_lock(home)):
         yield volume, origin, Journal(origin, home)
 
 

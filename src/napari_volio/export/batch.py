@@ -13,9 +13,11 @@ from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.datasets.names import checked_name, local_path, safe_name
 from napari_volio.errors import OptionError, RoiError
 from napari_volio.export.destinations.base import Destination, ExportOptions
-from napari_volio.export.destinations.registry import destination_for, holds_one_image
+from napari_volio.export.destinations.registry import destination_for, holds_one_image, image_suffix
+from napari_volio.export.exporting import export_volume
 from napari_volio.export.publishing import disk_paths_of
 from napari_volio.export.regions.region import Region
+from napari_volio.export.running import Progress
 from napari_volio.storage.locations import PathLike
 
 NAME_TEMPLATE = "{roi}/{layer}"
@@ -37,6 +39,11 @@ class Output:
     def destination(self) -> Destination:
         return destination_for(self.filename, self.name, ExportOptions())
 
+    def write(self, options: ExportOptions, progress: Progress | None = None) -> Multiscale:
+        """Export it, and return the result."""
+        volume = Multiscale([self.array])
+        return export_volume(volume, self.filename, self.name, options, progress or Progress())
+
 
 def plan_outputs(
     volumes: Mapping[str, Multiscale],
@@ -57,7 +64,7 @@ def plan_outputs(
                 missed.append(str(error))
                 continue
             several = len(regions) * len(volumes) > 1
-            file = _numbered_tiff(path, name) if holds_one_image(path) and several else path
+            file = _numbered_file(path, name) if holds_one_image(path) and several else path
             outputs.append(Output(array, file, name, layer, region))
     _refuse_clashes(outputs)
     return outputs, missed
@@ -83,8 +90,8 @@ def _filled(template: str, fields: Mapping[str, str]) -> str:
     return re.sub(r"{([^{}]*)}", value, template)
 
 
-def _numbered_tiff(path: Path, name: str) -> Path:
-    stem = re.sub(r"(?i)(\.ome)?\.tiff?$", "", path.name)
+def _numbered_file(path: Path, name: str) -> Path:
+    stem = path.name[: -len(image_suffix(path) or "")]
     return path.with_name(f"{stem}_{safe_name(name)}{path.name[len(stem) :]}")
 
 

@@ -59,14 +59,14 @@ def build_pyramid(
             "build_pyramid takes a volume opened from a file, and 'beside' or 'cache'"
         )
     volume = stored_volume(origin, with_crop=True)
-    made_from = {"path": origin.short_label, "voxel_size": volume[-1].voxel_size}
+    made_from = {"path": origin.location.short_name, "voxel_size": volume[-1].voxel_size}
     labels = holds_ids(volume[-1], bool(given.info.is_labels))
     coarsest = volume.with_info(provenance=made_from, is_labels=labels)[-1]
     steps = coarser_steps(coarsest)
     if not steps:
         return None
     places = places_for(origin)
-    destination = _BuiltPyramid(places.get(where, places["cache"]), origin.stem)
+    destination = _BuiltPyramid(places.get(where, places["cache"]), origin.location.stem)
     publish(coarsest, steps, destination, Progress(progress, cancel), volume)
     return destination.target
 

@@ -84,18 +84,42 @@ def export_roi(
     ConflictError
         If the source has been replaced, or holds half a write-back.
     """
-    volume = as_multiscale(source)
+    options = ExportOptions(
+        overwrite=overwrite,
+        pyramid=pyramid,
+        labels=labels,
+        chunks=chunks,
+        shards=shards,
+        compressor=compressor,
+        zarr_format=zarr_format,
+        client=client,
+    )
+    return export_volume(
+        as_multiscale(source), filename, ds_name, options, Progress(progress, cancel), roi, level
+    )
+
+
+def export_volume(
+    volume: Multiscale,
+    filename: PathLike,
+    ds_name: str,
+    options: ExportOptions,
+    progress: Progress,
+    roi: RoiLike | None = None,
+    level: int = 0,
+) -> Multiscale:
+    """Do the work of `export_roi`. The command, the widget and Save Layer all come through here."""
+    labels = options.labels
     if labels is None:
         labels = volume.info.is_labels
     if labels is None:
         labels = looks_like_labels(str(ds_name), volume[0].dtype)
     array = _cut((as_labels(volume) if labels else volume).level(level), roi, labels)
-    options = ExportOptions(overwrite, pyramid, chunks, shards, compressor, zarr_format, client)
     destination = destination_for(filename, ds_name, options)
     steps = [(1,) * len(array.shape)]
-    if pyramid:
+    if options.pyramid:
         steps += coarser_steps(array, destination.halved_axes)
-    publish(array, steps, destination, Progress(progress, cancel), volume)
+    publish(array, steps, destination, progress, volume)
     return destination.open()
 
 
@@ -105,7 +129,7 @@ def _cut(level: Array, roi: RoiLike | None, labels: bool) -> Array:
     source = array.source
     provenance: dict[str, Any] = {"offset": array.roi.offset, "shape": array.roi.shape}
     if array.origin:
-        provenance |= {"path": array.origin.short_label, "level": array.origin.level}
+        provenance |= {"path": array.origin.location.short_name, "level": array.origin.level}
     count = array.shape[0] if array.n_channel_dims else 1
     channels = array.info.channels if len(array.info.channels) == count else ()
     info = replace(array.info, is_labels=labels, channels=channels, provenance=provenance)

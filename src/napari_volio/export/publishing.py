@@ -27,7 +27,7 @@ from napari_volio.editing.interruptions import between_write_backs
 from napari_volio.errors import ConflictError, DestinationError, VolioError, without_warnings
 from napari_volio.export.destinations.base import Destination
 from napari_volio.export.running import Progress
-from napari_volio.formats.codecs import NAMED_CODECS, compress
+from napari_volio.formats.writing import NAMED_CODECS
 from napari_volio.limits import MIB
 from napari_volio.storage.paths import nearest_existing
 from napari_volio.storage.staging import workspace
@@ -81,7 +81,7 @@ def publish(
                 _compare(destination.open_draft(folder), array, steps)
         except (VolioError, ValueError, KeyError) as error:
             raise DestinationError(
-                f"{destination.label} was not written, since it would not open again: {error}"
+                f"{destination.location} was not written, since it would not open again: {error}"
             ) from error
         destination.commit(folder, check_name)
 
@@ -126,6 +126,8 @@ def require_space(target: Path, array: Array, compressor: Any, share: float) -> 
 
 def _stored_bytes(array: Array, compressor: Any, free: float) -> int:
     """The plain size if that fits in `free`; otherwise an estimate from compressing samples."""
+    from napari_volio.formats.codecs import compress  # it loads the libraries
+
     source = array.source
     plain = int(source.nbytes * _PYRAMID) + MIB
     if plain <= free or compressor in (None, "none"):
@@ -133,7 +135,7 @@ def _stored_bytes(array: Array, compressor: Any, free: float) -> int:
     size = clip_shape(source.chunks, clip_shape([256] * source.ndim, source.shape))
     samples = [source.read(box) for box in scattered_boxes(source.shape, size, _SAMPLES)]
     ratios = [
-        len(compress(NAMED_CODECS["zstd"], block.ravel().view("u1"), array.label)) / block.nbytes
+        len(compress(NAMED_CODECS["zstd"], block.ravel().view("u1"))) / block.nbytes
         if block.any()
         else 0
         for block in samples

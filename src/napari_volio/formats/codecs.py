@@ -8,19 +8,9 @@ import imagecodecs
 import numcodecs
 from numcodecs.compat import ensure_contiguous_ndarray
 
-from napari_volio.errors import FormatError, OptionError
+from napari_volio.errors import FormatError
+from napari_volio.formats.writing import Codec
 
-Codec = dict[str, Any]
-
-GZIP: Codec = {"id": "gzip", "level": 5}
-BLOSC_ZSTD: Codec = {"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 1}
-NAMED_CODECS: dict[str, Codec | None] = {
-    "blosc-zstd": BLOSC_ZSTD,
-    "blosc-lz4": {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1},
-    "zstd": {"id": "zstd", "level": 3},
-    "gzip": GZIP,
-    "none": None,
-}
 # numcodecs also has codecs that unpickle, so a file may name only these.
 _NUMERIC = [
     "adler32",
@@ -59,32 +49,15 @@ _IMAGECODECS_FOR_BYTES = [
 ]
 
 
-def parse_compressor(compressor: Any, default: Codec) -> Codec | None:
-    """From what a caller may give: "default", a name, None, a dict or a numcodecs codec."""
-    if isinstance(compressor, str):
-        if compressor not in ("default", *NAMED_CODECS):
-            raise OptionError(f"unknown codec {compressor!r}; use one of {', '.join(NAMED_CODECS)}")
-        return NAMED_CODECS.get(compressor, default)
-    if compressor is None:
-        return None
-    try:
-        config = compressor if isinstance(compressor, Mapping) else compressor.get_config()
-        codec = load_codec(config, "the compressor")
-        codec.encode(bytes(8))
-    except Exception as error:
-        raise OptionError(f"cannot compress with {compressor!r}: {error}") from error
-    return dict(codec.get_config())
-
-
-def refuse_unsafe(name: str, label: str) -> None:
+def refuse_unsafe(name: str) -> None:
     image_codec = name.startswith("imagecodecs_") and name != "imagecodecs_numpy"
     if not (name in _NUMERIC or image_codec):
-        raise FormatError(f"{label} uses the codec {name!r}, which is not one for numbers")
+        raise FormatError(f"The codec {name!r} is not one for numbers")
 
 
-def load_codec(config: Mapping[str, Any], label: str) -> Any:
+def load_codec(config: Mapping[str, Any]) -> Any:
     name = config["id"]
-    refuse_unsafe(name, label)
+    refuse_unsafe(name)
     if name.startswith("imagecodecs_"):
         from imagecodecs.numcodecs import register_codecs
 
@@ -96,7 +69,7 @@ def load_codec(config: Mapping[str, Any], label: str) -> Any:
     return numcodecs.get_codec(dict(config))
 
 
-def decompress(codec: Codec | None, data: Any, limit: int, label: str) -> Any:
+def decompress(codec: Codec | None, data: Any, limit: int) -> Any:
     """Undo `codec`, and stop at about `limit` bytes. The caller checks the size that it gets.
 
     It is fastest where `limit` is that very size.
@@ -120,9 +93,9 @@ def decompress(codec: Codec | None, data: Any, limit: int, label: str) -> Any:
     elif name == "lz4" and _little_endian(data, 0) > limit:
         raise ValueError("it inflates to more than its size")
     elif name in _IMAGECODECS_FOR_BYTES:
-        plain = load_codec(codec, label).decode(data, out=bytearray(limit))
+        plain = load_codec(codec).decode(data, out=bytearray(limit))
     else:
-        plain = load_codec(codec, label).decode(data)
+        plain = load_codec(codec).decode(data)
     if memoryview(plain).nbytes > limit:
         raise ValueError("it inflates to more than its size")
     return plain
@@ -132,7 +105,7 @@ def _little_endian(data: Any, offset: int) -> int:
     return int.from_bytes(data[offset : offset + 4], "little")
 
 
-def compress(codec: Codec | None, values: Any, label: str) -> Any:
+def compress(codec: Codec | None, values: Any) -> Any:
     if codec is None:
         return values
     if codec["id"] in ("gzip", "zlib"):
@@ -143,4 +116,4 @@ def compress(codec: Codec | None, values: Any, label: str) -> Any:
         return encode(
             ensure_contiguous_ndarray(values).view("u1"), level=level if level >= 0 else 6
         )
-    return load_codec({"id": "lzma"} if codec["id"] == "xz" else codec, label).encode(values)
+    return load_codec({"id": "lzma"} if codec["id"] == "xz" else codec).encode(values)

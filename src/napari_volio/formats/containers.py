@@ -2,51 +2,68 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Hashable
+import zipfile
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from napari_volio import limits
+from napari_volio.arrays.headers import Header
 from napari_volio.arrays.node import Node
 from napari_volio.errors import PathNotFoundError, RemoteError, parsing
-from napari_volio.formats.container_folders import METADATA_FILES, has_metadata, holds_chunks
+from napari_volio.formats.container_folders import (
+    CONTAINER_SUFFIXES,
+    METADATA_FILES,
+    container_root,
+    holds_chunks,
+)
 from napari_volio.formats.keyed_arrays import Description
-from napari_volio.formats.n5 import blocks as n5
-from napari_volio.formats.zarr import v2 as zarr2
-from napari_volio.formats.zarr import v3 as zarr3
+from napari_volio.formats.registry import N5
 from napari_volio.storage.documents import read_json
+from napari_volio.storage.files import open_file
 from napari_volio.storage.forks import cached_property
+from napari_volio.storage.locations import Location
 from napari_volio.storage.stores.archive import ZipStore
 from napari_volio.storage.stores.base import DeniedError, FolderIndex, Store
 from napari_volio.storage.stores.folder import FolderStore
 from napari_volio.storage.stores.references import ReferenceStore
 
-CONTAINER_SUFFIXES = (".zarr", ".n5", ".zr")
-_DIALECTS = {dialect.FORMAT: dialect for dialect in (zarr3, zarr2, n5)}
 _LEVEL = re.compile(r"s?\d+")
+
+
+@functools.cache
+def _describers() -> dict[str, Callable[[Store, str], Description | None]]:
+    """For each format, in the order in which they are tried, what reads a folder's metadata."""
+    # Not at the top, since they load the codec libraries.
+    from napari_volio.formats.n5 import blocks
+    from napari_volio.formats.zarr import v2, v3
+
+    return {v3.FORMAT: v3.describe, v2.FORMAT: v2.describe, blocks.FORMAT: blocks.describe}
 
 
 class StoreNode(Node):
     """`is_implicit` marks a folder without metadata, which N5 and older Zarr allow as a group."""
 
     def __init__(self, store: Store, parent: StoreNode | None = None, name: str = ""):
-        super().__init__(store.location, parent, name)
+        super().__init__(parent.location / name if parent else store.location, parent)
         self.store = store
         self.format = parent.format if parent else ""
-        self.x_first = self.format == n5.FORMAT
+        self.x_first = self.format == N5.name
         self._listed: FolderIndex = parent._listed if parent else FolderIndex([])
         self.is_implicit = True
         self._describe()
 
     def _describe(self) -> None:
         # On a server each try is a request, so a container is taken to be of one kind.
-        formats = [self.format] if self.store.is_remote and self.format else list(_DIALECTS)
+        describers = _describers()
+        formats = [self.format] if self.store.is_remote and self.format else list(describers)
         denial = None
         for format_name in formats:
             try:
-                with parsing(self.label, "metadata"):
-                    found = _DIALECTS[format_name].describe(self.store, self.path)
+                with parsing(self.location, "metadata"):
+                    found = describers[format_name](self.store, self.path)
                     if found:
                         self._adopt(format_name, found)
                         return
@@ -56,8 +73,9 @@ class StoreNode(Node):
             raise denial
 
     def _adopt(self, format_name: str, found: Description) -> None:
-        self.format, self.x_first, self.is_implicit = format_name, format_name == n5.FORMAT, False
-        self.attrs, self.open_source, self.axes = dict(found.attrs), found.open_source, found.axes
+        self.format, self.x_first, self.is_implicit = format_name, format_name == N5.name, False
+        self.attrs, self.open_source = dict(found.attrs), found.open_source
+        self.header = Header(axes=found.axes)
         self.watch = found.watch
         if found.listed:
             self._listed = FolderIndex([f"{self.join(path)}/" for path in found.listed])
@@ -77,7 +95,7 @@ class StoreNode(Node):
         folder = self.store.path(self.path)
         if self.is_implicit and folder and holds_chunks(folder):
             return []
-        with parsing(self.label, "the folder"):
+        with parsing(self.location, "the folder"):
             names = self.store.folders(self.path) or self._listed.under(self.path)
         return [name for name in names if not name.startswith(".")]
 
@@ -96,55 +114,48 @@ class StoreNode(Node):
         return child if exists else None
 
 
-def container_root(folder: Path) -> Path:
-    """The container that `folder` is part of; itself if there is no sign of one."""
-    for candidate in (folder, *folder.parents):
-        if candidate.suffix.lower() in CONTAINER_SUFFIXES:
-            return candidate
-    root = folder
-    for parent in folder.parents[:4]:
-        if has_metadata(parent) or (root == folder and parent == folder.parent and _is_level(root)):
-            root = parent
-    return root
-
-
-def _is_level(folder: Path) -> bool:
-    return bool(re.fullmatch(r"s\d+", folder.name))
-
-
-def open_folder(folder: Path) -> Node:
+def open_folder(location: Location) -> Node:
+    folder = location.path
     root = container_root(folder)
-    return StoreNode(FolderStore(str(root))).require(folder.relative_to(root).as_posix())
+    return StoreNode(FolderStore(Location.of(root))).require(folder.relative_to(root).as_posix())
 
 
-def open_zip(path: Path) -> Node:
-    return StoreNode(ZipStore(str(path)))
+def is_zipped_container(path: Path) -> bool:
+    try:
+        with open_file(path) as file, zipfile.ZipFile(file) as archive:
+            return any(name.endswith(METADATA_FILES) for name in archive.namelist())
+    except zipfile.BadZipFile:
+        return True  # so that opening it says that it is truncated
 
 
-def open_references(path: Path) -> Node:
-    document = read_json(path, limits.REFERENCE_BYTES)
-    with parsing(str(path), "the references"):
-        return StoreNode(ReferenceStore(str(path), document))
+def open_zip(location: Location) -> Node:
+    return StoreNode(ZipStore(location))
 
 
-def open_url(url: str) -> tuple[Node, str]:
+def open_references(location: Location) -> Node:
+    document = read_json(location.path, limits.REFERENCE_BYTES)
+    with parsing(location, "the references"):
+        return StoreNode(ReferenceStore(location, document))
+
+
+def open_url(url: Location) -> tuple[Node, str]:
     """The container's root, and the path in it that `url` goes on to."""
     from napari_volio.storage.stores.remote import remote_store
 
-    parts = urlsplit(url)
+    parts = urlsplit(url.address)
     names = parts.path.rstrip("/").split("/")
     if names[-1] in METADATA_FILES:
         names.pop()
     marked = [at for at, name in enumerate(names) if name.lower().endswith(CONTAINER_SUFFIXES)]
     cuts = [marked[-1] + 1] if marked else [len(names) - 1] * bool(_LEVEL.fullmatch(names[-1]))
     for end in dict.fromkeys([*cuts, len(names)]):
-        store = remote_store(urlunsplit(parts._replace(path="/".join(names[:end]))))
+        store = remote_store(Location(urlunsplit(parts._replace(path="/".join(names[:end])))))
         root = StoreNode(store)
         if not root.is_implicit or root.names() or _has_first_level(root):
             return root, unquote("/".join(names[end:]))
     if store.denies_missing_keys:
-        raise RemoteError(f"{store.label()}: access denied")
-    raise PathNotFoundError(f"{store.label()}: no Zarr or N5 metadata there")
+        raise RemoteError(f"{store.location}: access denied")
+    raise PathNotFoundError(f"{store.location}: no Zarr or N5 metadata there")
 
 
 def _has_first_level(node: Node) -> bool:

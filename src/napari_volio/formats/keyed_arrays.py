@@ -19,9 +19,10 @@ from napari_volio.errors import ConflictError, PathNotFoundError
 from napari_volio.formats.container_folders import some_chunks
 from napari_volio.limits import MIB
 from napari_volio.storage.files import write_atomically
+from napari_volio.storage.locations import Location, join_keys
 from napari_volio.storage.locks import lock_beside, locked
 from napari_volio.storage.staging import is_draft
-from napari_volio.storage.stores.base import Document, Store, join_keys
+from napari_volio.storage.stores.base import Document, Store
 from napari_volio.storage.watching import Watch
 
 
@@ -45,8 +46,8 @@ class StoredArray(NamedTuple):
     describe: Callable[[Store, str], Description | None]
 
     @property
-    def label(self) -> str:
-        return self.store.label(self.prefix)
+    def location(self) -> Location:
+        return self.store.location / self.prefix
 
 
 class InStore(Stored):
@@ -63,7 +64,9 @@ class InStore(Stored):
         self.chunk_store, self.prefix, document, self._describe = found
         self.folder = self.chunk_store.path(self.prefix)
         disk_paths = [self.folder] if self.folder else []
-        super().__init__(found.label, shape, dtype, chunks, fill_value, disk_paths, document.watch)
+        super().__init__(
+            found.location, shape, dtype, chunks, fill_value, disk_paths, document.watch
+        )
         self.edition = document.written
         # Filters may widen each voxel to 16 bytes. Anything larger is no chunk of this array.
         self.most_stored_bytes = 16 * self.chunk_bytes // self.dtype.itemsize + MIB
@@ -71,7 +74,7 @@ class InStore(Stored):
             self.workers = REMOTE_REQUESTS
         if self.folder is None:
             self.why_read_only = (
-                f"{self.label} is in {self.chunk_store.kind}, and cannot be written"
+                f"{self.location} is in {self.chunk_store.kind}, and cannot be written"
             )
 
     @abstractmethod
@@ -94,11 +97,11 @@ class InStore(Stored):
 
     def reopen(self) -> Stored:
         if self.folder and not self.folder.is_dir():
-            raise PathNotFoundError(f"{self.label} is no longer there")
+            raise PathNotFoundError(f"{self.location} is no longer there")
         found = self._describe(self.chunk_store, self.prefix)
         source = found.open_source() if found and found.open_source else None
         if not isinstance(source, Stored):
-            raise ConflictError(f"{self.label} is no longer an array")
+            raise ConflictError(f"{self.location} is no longer an array")
         return source
 
     def path_of(self, index: Index) -> Path:

@@ -1,116 +1,302 @@
-"""The formats, in the order in which they are tried. A format's module is imported when needed."""
+"""The formats that we read. All that the rest of the package knows of a format is on its row.
+
+A row names its functions as text, so that a format's libraries are loaded only when it is used.
+"""
 
 import importlib
-import os
+import pkgutil
 import re
-import zipfile
-from collections.abc import Callable
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import cast
 
 from napari_volio.arrays.node import Node
-from napari_volio.formats import klb
-from napari_volio.formats import sequences as sequence
-from napari_volio.formats.container_folders import METADATA_FILES, has_metadata
-from napari_volio.formats.containers import CONTAINER_SUFFIXES, container_root
+from napari_volio.formats.writing import Writer
 from napari_volio.storage.files import read_range
-from napari_volio.storage.paths import some_entries
+from napari_volio.storage.locations import Location
 from napari_volio.storage.shared_files import let_writers_go_first
 
 _HEAD_BYTES = 2**14
-_HDF5 = b"\x89HDF\r\n\x1a\n"
-_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-class Format(NamedTuple):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Format:
+    """One row of `FORMATS`. Functions are named as "module:function", within this package.
+
+    Attributes
+    ----------
+    name
+        As users see it.
+    opener
+        A function from a `Location` to its `Node`. It reads no voxels.
+    signature
+        A regular expression that the first 16 KiB of a file must match. A dot matches any byte.
+    recogniser
+        A quick function from a `Path` to whether it is of this format, where no signature can tell.
+    is_folder
+        Whether a volume of this format is a folder, and not a file.
+    suffixes
+        Names with these endings are meant for us, even if the file is damaged.
+    shared_suffixes
+        Endings that other kinds of file have too. Such a file is ours only if its content says so.
+    marker_files
+        The metadata files that make a folder a group or an array. A drop of one opens its folder.
+    side_files
+        Other files whose drop opens their folder.
+    is_read_remotely
+        Whether it is read from URLs too.
+    forms_sequences
+        Whether many such files open as one volume.
+    writers
+        For each version that `prepare_ds` can make, the module that is its `Writer`.
+        The first is the default.
+    written_suffixes
+        The endings that a new container may have.
+    """
+
     name: str
-    is_folder: bool
-    recognises: Callable[[Path, bytes], bool]  # from the path and a file's first bytes; quickly
     opener: str
+    signature: bytes = b""
+    recogniser: str | None = None
+    is_folder: bool = False
+    suffixes: tuple[str, ...] = ()
+    shared_suffixes: tuple[str, ...] = ()
+    marker_files: tuple[str, ...] = ()
+    side_files: tuple[str, ...] = ()
+    is_read_remotely: bool = False
+    forms_sequences: bool = False
+    writers: Mapping[str, str] = field(default_factory=dict)
+    written_suffixes: tuple[str, ...] = ()
 
-    def open(self, path: Path) -> Node:
-        module, _, function = self.opener.partition(":")
-        opener = getattr(importlib.import_module(f"napari_volio.formats.{module}"), function)
-        return opener(path)  # type: ignore[no-any-return]
+    def recognises(self, path: Path, head: bytes = b"") -> bool:
+        """Tell whether a file or folder is of this format.
 
+        Parameters
+        ----------
+        path
+            It exists.
+        head
+            The first bytes of a file.
 
-def _is_container(folder: Path, _head: bytes) -> bool:
-    if _is_marked(folder):
-        return True
-    if sequence.recognises(folder, b""):
-        return False
-    if container_root(folder).suffix.lower() in CONTAINER_SUFFIXES:
-        return True
-    # Groups need no metadata. A folder that merely has containers in it is not one itself.
-    layer = [folder]
-    for _ in range(3):
-        entries = [entry for parent in layer for entry in some_entries(parent, 64)]
-        layer = [Path(entry) for entry in entries if os.path.isdir(entry)][:16]
-        layer = [path for path in layer if path.suffix.lower() not in CONTAINER_SUFFIXES]
-        if any(map(_is_marked, layer)):
+        Returns
+        -------
+        bool
+            Whether both the signature and the recogniser agree.
+        """
+        if not re.match(self.signature, head, re.DOTALL):
+            return False
+        if self.recogniser is None:
             return True
-    return False
+        return bool(pkgutil.resolve_name(f"{__package__}.{self.recogniser}")(path))
+
+    def open(self, location: Location) -> Node:
+        """Open a file or folder of this format.
+
+        Parameters
+        ----------
+        location
+            The file or folder.
+
+        Returns
+        -------
+        Node
+            Its root, or the node that it is within a larger container.
+
+        Raises
+        ------
+        VolioError
+            If it is damaged, or its metadata is malformed.
+        """
+        node: Node = pkgutil.resolve_name(f"{__package__}.{self.opener}")(location)
+        if not node.format:
+            node.format = self.name
+        return node
+
+    def writer(self, version: str | None = None) -> Writer:
+        """Load the module that makes new datasets of this format.
+
+        Parameters
+        ----------
+        version
+            A key of `writers`. By default it is the first.
+
+        Returns
+        -------
+        Writer
+            The module.
+        """
+        module = self.writers[version or next(iter(self.writers))]
+        return cast(Writer, importlib.import_module(f"{__package__}.{module}"))
 
 
-def _is_marked(folder: Path) -> bool:
-    if any(os.path.isfile(folder / name) for name in METADATA_FILES if name != "attributes.json"):
-        return True
-    # Other programs use that name too, daisy's KLB sidecar for one.
-    keys = rb'"(n5|blockSize|multiScale|painteraData|scales|downsamplingFactors|multiscales)"'
-    return has_metadata(folder) and bool(re.search(keys, _head(folder / "attributes.json")))
-
-
-def _is_zipped_container(path: Path, head: bytes) -> bool:
-    if not head.startswith(b"PK\3\4"):
-        return False
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return any(name.endswith(METADATA_FILES) for name in archive.namelist())
-    except zipfile.BadZipFile:
-        return True  # so that opening it says that it is truncated
-
-
-def _is_hdf5(_path: Path, head: bytes) -> bool:
-    return any(head.startswith(_HDF5, offset) for offset in (0, 512, 1024, 2048, 4096, 8192))
-
-
-def _has_root_element(name: bytes) -> Callable[[Path, bytes], bool]:
-    return lambda _, head: b"\0" not in head and bool(re.search(rb"<(\w+:)?%b[\s>]" % name, head))
-
-
-def _is_references(_path: Path, head: bytes) -> bool:
-    return bool(
-        re.match(rb'(?s)\W*{.*"(refs|[^"]*(\.zgroup|\.zarray|\.zattrs|zarr\.json))"\s*:', head)
-    )
-
-
-FORMATS = (
-    Format("Zarr or N5", True, _is_container, "store_tree:open_folder"),
-    Format("TIFF or KLB sequence", True, sequence.recognises, "sequence:open_folder"),
-    Format("TIFF", False, lambda _, head: head.startswith(_TIFF), "tiff:open_file"),
-    Format("HDF5", False, _is_hdf5, "hdf5:open_file"),
-    Format("zipped Zarr", False, _is_zipped_container, "store_tree:open_zip"),
-    Format("tar of images", False, lambda _, head: head.startswith(b"ustar", 257), "tar:open_file"),
-    Format("BigDataViewer XML", False, _has_root_element(b"SpimData"), "spimdata:open_file"),
-    Format("reference JSON", False, _is_references, "store_tree:open_references"),
-    Format("OME companion", False, _has_root_element(b"OME"), "tiff:open_companion"),
-    Format("KLB", False, klb.recognises, "klb:open_file"),
+# Rows that other code refers to have a name of their own.
+ZARR = Format(
+    name="Zarr",
+    opener="containers:open_folder",
+    recogniser="container_folders:is_zarr",
+    is_folder=True,
+    suffixes=(".zarr", ".zr"),
+    marker_files=("zarr.json", ".zarray", ".zgroup", ".zattrs"),
+    side_files=(".zmetadata",),
+    is_read_remotely=True,
+    writers={"Zarr v2": "zarr.v2", "Zarr v3": "zarr.v3"},
+    written_suffixes=(".zarr", ".zr"),
+)
+N5 = Format(
+    name="N5",
+    opener="containers:open_folder",
+    recogniser="container_folders:is_n5",
+    is_folder=True,
+    suffixes=(".n5",),
+    marker_files=("attributes.json",),
+    is_read_remotely=True,
+    writers={"N5": "n5.blocks"},
+    written_suffixes=(".n5",),
+)
+TIFF = Format(
+    name="TIFF",
+    opener="tiff.tree:open_file",
+    signature=rb"II[*+]\x00|MM\x00[*+]",  # either byte order, classic or BigTIFF
+    suffixes=(".tif", ".tiff", ".btf", ".tf8"),
+    forms_sequences=True,
+)
+HDF5 = Format(
+    name="HDF5",
+    opener="hdf5.tree:open_file",
+    # A user block of 512 bytes, or a power of two more, may come first.
+    signature=rb"(|.{512}|.{1024}|.{2048}|.{4096}|.{8192})\x89HDF\r\n\x1a\n",
+    suffixes=(".h5", ".hdf", ".hdf5", ".he5", ".ims"),
+    writers={"HDF5": "hdf5.writing"},
+    written_suffixes=(".h5", ".hdf", ".hdf5"),
+)
+REFERENCES = Format(
+    name="reference JSON",
+    opener="containers:open_references",
+    signature=rb'\W*{.*"(refs|[^"]*(\.zgroup|\.zarray|\.zattrs|zarr\.json))"\s*:',
+    shared_suffixes=(".json",),
 )
 
-
-def _head(path: Path) -> bytes:
-    if not path.is_file():  # reading a pipe would hang
-        return b""
-    let_writers_go_first([path.resolve()])  # on Windows, our writer's lock would refuse us
-    return read_range(path, slice(0, _HEAD_BYTES))
-
-
-def is_container_spec(path: Path) -> bool:
-    """daisy's JSON file that names a container and a region of it."""
-    return path.suffix.lower() == ".json" and bool(re.search(rb'"container"\s*:', _head(path)))
+# They are tried in this order.
+FORMATS = [
+    ZARR,
+    N5,
+    Format(
+        name="TIFF or KLB sequence",
+        opener="sequences:open_folder",
+        recogniser="sequences:recognises",
+        is_folder=True,
+    ),
+    TIFF,
+    HDF5,
+    Format(
+        name="zipped Zarr",
+        opener="containers:open_zip",
+        signature=rb"PK\x03\x04",
+        recogniser="containers:is_zipped_container",
+        suffixes=(".zarr.zip", ".ozx"),
+        shared_suffixes=(".zip",),
+    ),
+    Format(
+        name="tar of images",
+        opener="tar:open_file",
+        signature=rb".{257}ustar",
+        suffixes=(".tar",),
+    ),
+    Format(
+        name="BigDataViewer XML",
+        opener="spimdata:open_file",
+        signature=rb"(?!.*\x00).*<(\w+:)?SpimData[\s>]",  # text that has this element
+        shared_suffixes=(".xml",),
+    ),
+    REFERENCES,
+    Format(
+        name="OME companion",
+        opener="tiff.tree:open_companion",
+        signature=rb"(?!.*\x00).*<(\w+:)?OME[\s>]",
+        shared_suffixes=(".ome", ".xml"),
+    ),
+    Format(
+        name="KLB",
+        opener="klb:open_file",
+        recogniser="klb:recognises",
+        suffixes=(".klb",),
+        forms_sequences=True,
+    ),
+]
 
 
 def format_of(path: Path) -> Format | None:
-    is_folder, head = path.is_dir(), _head(path)
-    candidates = (format_ for format_ in FORMATS if format_.is_folder == is_folder)
-    return next((format_ for format_ in candidates if format_.recognises(path, head)), None)
+    """Recognise a file or folder by its content.
+
+    Parameters
+    ----------
+    path
+        It exists.
+
+    Returns
+    -------
+    Format or None
+        The first row that recognises it.
+    """
+    is_folder = path.is_dir()
+    head = first_bytes(path)
+    for format_ in FORMATS:
+        if format_.is_folder == is_folder and format_.recognises(path, head):
+            return format_
+    return None
+
+
+def format_by_suffix(name: str) -> Format | None:
+    """Find the format that a name is meant for, whatever its letter case.
+
+    Parameters
+    ----------
+    name
+        A file's name, path or URL.
+
+    Returns
+    -------
+    Format or None
+        The first row that has the name's ending among its own `suffixes`.
+    """
+    lowered = name.lower()
+    for format_ in FORMATS:
+        if lowered.endswith(format_.suffixes):
+            return format_
+    return None
+
+
+def stands_for_its_folder(name: str) -> bool:
+    """Tell whether a file is metadata, so that opening it means opening its folder.
+
+    Parameters
+    ----------
+    name
+        The file's name.
+
+    Returns
+    -------
+    bool
+        Whether it is a marker file or side file of any format.
+    """
+    return any(name in (*format_.marker_files, *format_.side_files) for format_ in FORMATS)
+
+
+def first_bytes(path: Path) -> bytes:
+    """Read as much of a file as a signature may look at.
+
+    Parameters
+    ----------
+    path
+        Any path.
+
+    Returns
+    -------
+    bytes
+        Empty if it is no ordinary file, since reading a pipe would hang.
+    """
+    if not path.is_file():
+        return b""
+    let_writers_go_first([path.resolve()])  # on Windows, our writer's lock would refuse us
+    return read_range(path, slice(0, _HEAD_BYTES))

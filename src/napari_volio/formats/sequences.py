@@ -6,34 +6,42 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from napari_volio.arrays.boxes import Index
+from napari_volio.arrays.headers import Header
 from napari_volio.arrays.node import Node
 from napari_volio.arrays.sources.base import Source
 from napari_volio.arrays.sources.views import Mosaic, with_axes
 from napari_volio.errors import CorruptDataError, FormatError, VolioError, warn
 from napari_volio.formats.file_names import Grid, families, grid_of
+from napari_volio.formats.registry import format_by_suffix
+from napari_volio.storage.locations import Location
 from napari_volio.storage.paths import some_entries
 
 FORMAT = "sequence"
-SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".klb")
 
 _CHECKED_AT_ONCE = 32
 
 
+def has_sequence_suffix(name: str) -> bool:
+    format_ = format_by_suffix(name)
+    return format_ is not None and format_.forms_sequences
+
+
 def _is_image(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES) and not name.startswith(".")
+    return has_sequence_suffix(name) and not name.startswith(".")
 
 
 def _is_time_point(entry: os.DirEntry[str]) -> bool:
     return bool(re.search(r"TM\d+", entry.name)) and entry.is_dir()
 
 
-def recognises(folder: Path, _head: bytes) -> bool:
+def recognises(folder: Path) -> bool:
     entries = [entry for entry in some_entries(folder, 512) if not entry.name.startswith(".")]
     for entry in [entry for entry in entries if _is_time_point(entry)][:2]:
         entries += some_entries(entry.path, 64)
@@ -41,8 +49,8 @@ def recognises(folder: Path, _head: bytes) -> bool:
     return images > 1 or images == len(entries) == 1
 
 
-def open_folder(folder: Path) -> Node:
-    with os.scandir(folder) as listing:
+def open_folder(location: Location) -> Node:
+    with os.scandir(location.path) as listing:
         entries = list(listing)
     files = [Path(entry.path) for entry in entries if _is_image(entry.name)]
     if not files:  # SiMView keeps each time point in a folder
@@ -50,22 +58,22 @@ def open_folder(folder: Path) -> Node:
             path for entry in filter(_is_time_point, entries) for path in Path(entry).iterdir()
         )
         files = [path for path in inner if _is_image(path.name)]
-    return open_files(files, str(folder))
+    return open_files(files, location)
 
 
-def open_files(files: Sequence[Path], container: str) -> Node:
+def open_files(files: Sequence[Path], location: Location) -> Node:
     folder = Path(os.path.commonpath([path.parent for path in files]))
     groups = families([path.relative_to(folder).as_posix() for path in files])
     if len(groups) == 1:
-        return _stack(folder, groups.popitem()[1], container, None, "")
-    return _Families(container, folder, groups)
+        return _stack(folder, groups.popitem()[1], location, None)
+    return _Families(location, folder, groups)
 
 
 class _Families(Node):
     format = FORMAT
 
-    def __init__(self, container: str, folder: Path, groups: dict[str, list[str]]):
-        super().__init__(container)
+    def __init__(self, location: Location, folder: Path, groups: dict[str, list[str]]):
+        super().__init__(location)
         self.folder = folder
         self.groups = {pattern.replace("/", " "): names for pattern, names in groups.items()}
 
@@ -74,16 +82,14 @@ class _Families(Node):
 
     def load_child(self, name: str) -> Node | None:
         names = self.groups.get(name)
-        return _stack(self.folder, names, self.container, self, name) if names else None
+        return _stack(self.folder, names, self.location / name, self) if names else None
 
 
 def _first_volume(path: Path) -> Node:
-    from napari_volio.formats import klb
-    from napari_volio.formats.tiff import tree as tiff
-
-    return (
-        klb.open_file(path) if path.suffix.lower() == ".klb" else tiff.open_file(path).require("0")
-    )
+    format_ = format_by_suffix(path.name)
+    assert format_ is not None, "a sequence is made only of files with a format's suffix"
+    root = format_.open(Location.of(path))
+    return root if root.is_array else root.require(root.names()[0])
 
 
 def _signature(node: Node) -> str:
@@ -109,38 +115,57 @@ def _typical(files: list[Path]) -> Node:
 
 
 def _mismatch(node: Node, usual: str) -> str:
-    return f"{node.container} is {_signature(node)}, but the files beside it are {usual}"
+    return f"{node.location.container} is {_signature(node)}, but the files beside it are {usual}"
 
 
-def _stack(folder: Path, names: list[str], container: str, parent: Node | None, name: str) -> Node:
+class SequenceNode(Node):
+    """An array that is made of several files. `cells` says which file is where."""
+
+    format = FORMAT
+    cells: Cells
+
+
+def _stack(folder: Path, names: list[str], location: Location, parent: Node | None) -> Node:
     if not all(map(_is_image, names)):
         odd = next(name for name in names if not _is_image(name))
         raise FormatError(f"{folder / odd} cannot be part of a sequence: it is not TIFF or KLB")
     files = [folder / name for name in names]
     sample = _typical(files)
-    node = Node(container, parent, name, sample.attrs)
-    node.watch = sample.root.watch
     if len(files) == 1 or len(sample.disk_paths) > 1:  # OME-XML may describe the whole set
-        node.format, node.axes, node.open_source = sample.format, sample.axes, sample.open_source
-        node.disk_paths = sample.disk_paths
-        return node
-    file_axes = sample.axes or ()
+        whole = Node(
+            location,
+            parent,
+            attrs=sample.attrs,
+            header=sample.header,
+            open_source=sample.open_source,
+        )
+        whole.format, whole.levels, whole.watch = sample.format, sample.levels, sample.root.watch
+        whole.disk_paths = sample.disk_paths
+        return whole
+    file_axes = sample.header.axes or ()
     grid = grid_of(names, file_axes)
-    _report_gaps(container, grid, names)
+    _report_gaps(location, grid, names)
     axes = (*(axis for axis in grid.axes if axis not in file_axes), *file_axes)
     cells = Cells(files, grid, axes, sample)
-    node.format, node.axes, node.open_source = FORMAT, axes, partial(cells.mosaic, sample, 0)
+    node = SequenceNode(
+        location,
+        parent,
+        attrs=sample.attrs,
+        header=replace(sample.header, axes=axes),
+        open_source=partial(cells.mosaic, sample, 0),
+    )
+    node.cells, node.watch = cells, sample.root.watch
     real_folder = folder.resolve()
     node.disk_paths = tuple(real_folder / name for name in names)
-    node.attrs |= {"cells": cells, "levels": []}
-    for depth, level in enumerate(sample.attrs.get("levels", ()), 1):
-        coarser = Node(container, parent, name, open_source=partial(cells.mosaic, level, depth))
-        coarser.axes, coarser.disk_paths = axes, node.disk_paths
-        node.attrs["levels"].append(coarser)
+    for depth, level in enumerate(sample.levels, 1):
+        open_level = partial(cells.mosaic, level, depth)
+        coarser = Node(location, parent, header=Header(axes=axes), open_source=open_level)
+        coarser.disk_paths = node.disk_paths
+        node.levels.append(coarser)
     return node
 
 
-def _report_gaps(container: str, grid: Grid, names: list[str]) -> None:
+def _report_gaps(location: Location, grid: Grid, names: list[str]) -> None:
     previous, gaps = names[0], []
     for index in np.ndindex(*grid.shape):
         if index in grid.positions:
@@ -148,9 +173,7 @@ def _report_gaps(container: str, grid: Grid, names: list[str]) -> None:
         else:
             gaps.append(previous)
     if gaps:
-        warn(
-            f"{container}: {len(gaps)} missing file(s) left blank; the first gap follows {gaps[0]}"
-        )
+        warn(f"{location}: {len(gaps)} missing file(s) left blank; the first gap follows {gaps[0]}")
 
 
 class Cells:
@@ -158,11 +181,11 @@ class Cells:
 
     def __init__(self, files: list[Path], grid: Grid, axes: tuple[str, ...], sample: Node):
         self.files, self.grid, self.axes = files, grid, axes
-        self.signature, self.file_axes = _signature(sample), sample.axes or ()
+        self.signature, self.file_axes = _signature(sample), sample.header.axes or ()
 
     def mosaic(self, sample: Node, depth: int) -> Source:
         counts = dict(zip(self.grid.axes, self.grid.shape, strict=True))
-        cell = with_axes(sample.source, sample.axes or (), self.axes)
+        cell = with_axes(sample.source, sample.header.axes or (), self.axes)
         return Mosaic(cell, tuple(counts.get(a, 1) for a in self.axes), partial(self._open, depth))
 
     def _open(self, depth: int, index: Index) -> Source | None:
@@ -173,7 +196,7 @@ class Cells:
             node = _first_volume(self.files[position])
         except OSError as error:
             raise CorruptDataError(f"{self.files[position]} cannot be read: {error}") from error
-        levels = [node, *node.attrs.get("levels", ())]
+        levels = [node, *node.levels]
         if _signature(node) != self.signature or depth >= len(levels):
             raise CorruptDataError(_mismatch(node, self.signature))
-        return with_axes(levels[depth].source, node.axes or (), self.axes)
+        return with_axes(levels[depth].source, node.header.axes or (), self.axes)

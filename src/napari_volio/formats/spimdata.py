@@ -5,38 +5,41 @@ import os
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
+from napari_volio.arrays.headers import SpimDataHeader
 from napari_volio.arrays.node import Node
 from napari_volio.errors import FormatError, PathNotFoundError, VolioError
 from napari_volio.formats.containers import StoreNode
-from napari_volio.formats.hdf5 import tree as hdf5
+from napari_volio.formats.registry import HDF5
 from napari_volio.storage.documents import parse_xml, read_xml_bytes
+from napari_volio.storage.locations import Location
 from napari_volio.storage.stores.folder import FolderStore
 from napari_volio.storage.watching import Watch
 
 
-def open_file(path: Path) -> Node:
-    watch = Watch.of_file(path)
-    document, target = _read(path)
-    root: Node = hdf5.open_file(target) if target.is_file() else StoreNode(FolderStore(str(target)))
-    root.attrs["SpimData"] = document
+def open_file(location: Location) -> Node:
+    watch = Watch.of_file(location.path)
+    document, target = _read(location.path)
+    container = Location.of(target)
+    root = HDF5.open(container) if target.is_file() else StoreNode(FolderStore(container))
+    root.header = SpimDataHeader(document=document)
     root.watch = Watch.joined([root.watch, watch])
     return root
 
 
 def attach_neighbour(root: Node) -> None:
     """A container that is opened alone is still placed by the XML of its name beside it."""
-    container = Path(root.container)
+    container = root.location.path
     if container.suffix.lower() in (".h5", ".n5") and container.with_suffix(".xml").is_file():
         with contextlib.suppress(VolioError):  # some other program's XML
             watch = Watch.of_file(container.with_suffix(".xml"))
             document, target = _read(container.with_suffix(".xml"))
             if target.samefile(container):
-                root.attrs["SpimData"] = document
+                root.header = SpimDataHeader(document=document)
                 root.watch = Watch.joined([root.watch, watch])
 
 
 def _read(path: Path) -> tuple[Element, Path]:
-    document = parse_xml(read_xml_bytes(path), str(path))
+    document = parse_xml(read_xml_bytes(path), Location.of(path))
     loader = document.find("SequenceDescription/ImageLoader")
     kind = None if loader is None else loader.get("format")
     if loader is None or kind not in ("bdv.hdf5", "bdv.n5"):

@@ -14,11 +14,10 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
-import tifffile
 from natsort import natsorted
-from PIL import Image
 
 from napari_volio.arrays.boxes import Index
+from napari_volio.arrays.headers import Header
 from napari_volio.arrays.node import Node
 from napari_volio.arrays.sources.base import Voxels
 from napari_volio.arrays.sources.stored import Stored
@@ -32,6 +31,7 @@ from napari_volio.errors import (
     warn,
 )
 from napari_volio.storage.files import write_atomically
+from napari_volio.storage.locations import Location
 from napari_volio.storage.paths import cache_folder, digest
 from napari_volio.storage.watching import Watch, stamp
 
@@ -141,6 +141,9 @@ class TarArchive:
         return ordered
 
     def _layout(self, name: str, file: IO[bytes] | None) -> tuple[list[int], str]:
+        import tifffile
+        from PIL import Image
+
         try:
             with parsing(str(self.path), f"the member {name!r}"):
                 if name.lower().endswith(_TIFF_SUFFIXES):
@@ -175,6 +178,9 @@ def _as_planes(image: Voxels, axes: str) -> Voxels:
 
 
 def _decode(name: str, data: bytes) -> Voxels:
+    import tifffile
+    from PIL import Image
+
     if name.lower().endswith(_TIFF_SUFFIXES):
         with tifffile.TiffFile(io.BytesIO(data)) as tiff:
             return _as_planes(tiff.series[0].asarray(maxworkers=1), tiff.series[0].axes)
@@ -182,9 +188,6 @@ def _decode(name: str, data: bytes) -> Voxels:
         pixels = np.asarray(image if image.mode in _MODES else image.convert("RGB"))
     pixels = pixels.astype(_MODES.get(image.mode, (3, "u1"))[1], copy=False)
     return _as_planes(pixels, "YXS"[: pixels.ndim])
-
-
-FORMAT = "tar"
 
 
 class TarStack(Stored):
@@ -199,7 +202,7 @@ class TarStack(Stored):
         largest = np.max([member.shape for member in readable], axis=0).tolist()
         dtype = np.result_type(*{member.dtype for member in readable})
         shape, chunks = (len(archive), *largest), (1, *largest)
-        super().__init__(str(archive.path), shape, dtype, chunks, 0, [archive.path], watch)
+        super().__init__(Location.of(archive.path), shape, dtype, chunks, 0, [archive.path], watch)
         self.why_read_only = f"{archive.path} is a tar archive, which cannot be written"
 
     @property
@@ -221,12 +224,10 @@ class TarStack(Stored):
             yield self.padded(image[None].astype(self.dtype, copy=False))
 
 
-def open_file(path: Path) -> Node:
-    stack = TarStack(path)
+def open_file(location: Location) -> Node:
+    stack = TarStack(location.path)
     _, planes, _, _, samples = stack.shape
     stored = ("t", "z", "y", "x", "s") if planes > 1 else ("z", "plane", "y", "x", "s")
     axes = tuple(axis for axis in stored if axis != "plane" and (axis != "s" or samples > 1))
-    attrs = {"tar": {"members": stack.names, "rgb": samples in (3, 4)}}
-    node = Node(str(path), attrs=attrs, open_source=partial(with_axes, stack, stored, axes))
-    node.format, node.axes = FORMAT, axes
-    return node
+    header = Header(axes=axes, members=stack.names, is_rgb=samples in (3, 4))
+    return Node(location, header=header, open_source=partial(with_axes, stack, stored, axes))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +35,8 @@ class Placement:
     translation: Coordinate
     units: tuple[Unit, ...]
     affine: Matrix | None = None
-    convention: str = "none"
+    convention: str = field(default="none", compare=False)  # for users to read, not for decisions
+    unit_is_implied: bool = field(default=False, compare=False)  # as daisy's is, if it has none
 
     def __post_init__(self) -> None:
         if any(size is None or size <= 0 for size in self.voxel_size):
@@ -107,6 +108,7 @@ class Placement:
             tuple(self.along(axes, self.units, None)),
             affine,
             self.convention,
+            self.unit_is_implied,
         )
 
     def in_unit(self, length: Unit, time: Unit = None) -> Placement:
@@ -145,7 +147,7 @@ class RoiFrame(NamedTuple):
 
     def placement_at(self, offset: Iterable[float], voxel_size: Iterable[float]) -> Placement:
         """A grid in this frame. An axis that was stretched no longer has its unit."""
-        placement = replace(self.placement, convention="none")
+        placement = replace(self.placement, convention="none", unit_is_implied=False)
         unstretched = [Coordinate(factor).is_close([1]) for factor in self.stretch]
         if not all(unstretched):
             pairs = zip(placement.units, unstretched, strict=True)

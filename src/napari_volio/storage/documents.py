@@ -1,8 +1,9 @@
-"""Parsing XML from files, without entities or namespaces."""
+"""JSON and XML documents: parsing them, and taking checked values out of them."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 from xml.etree.ElementTree import Element
 
 from defusedxml import ElementTree
@@ -10,12 +11,23 @@ from defusedxml import ElementTree
 from napari_volio import limits
 from napari_volio.errors import LimitError, MetadataError, parsing
 from napari_volio.storage.files import read_range
+from napari_volio.storage.locations import Location
+
+T = TypeVar("T")
+_KIND_NAMES: dict[type, str] = {
+    dict: "an object",
+    list: "a list",
+    str: "text",
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+}
 
 
-def parse_xml(text: str | bytes, label: str) -> Element:
+def parse_xml(text: str | bytes, location: Location) -> Element:
     if len(text) > limits.METADATA_BYTES:
-        raise LimitError(f"{label} has over 64 MiB of XML, the limit for metadata")
-    with parsing(label, "XML"):
+        raise LimitError(f"{location} has over 64 MiB of XML, the limit for metadata")
+    with parsing(location, "XML"):
         root: Element = ElementTree.fromstring(text)
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2]
@@ -26,15 +38,125 @@ def read_xml_bytes(path: Path) -> bytes:
     return read_range(path, slice(0, limits.METADATA_BYTES + 1))
 
 
-def parse_json(data: bytes, label: str, limit: int = limits.METADATA_BYTES) -> dict[str, Any]:
+def parse_json(
+    data: bytes, location: Location, limit: int = limits.METADATA_BYTES
+) -> dict[str, Any]:
     if len(data) > limit:
-        raise LimitError(f"{label} is over the limit of {limit // limits.MIB} MiB for metadata")
-    with parsing(label, "JSON"):
+        raise LimitError(f"{location} is over the limit of {limit // limits.MIB} MiB for metadata")
+    with parsing(location, "JSON"):
         document = json.loads(data)
     if not isinstance(document, dict):
-        raise MetadataError(f"{label} holds no JSON object")
+        raise MetadataError(f"{location} holds no JSON object")
     return document
 
 
 def read_json(path: Path, limit: int = limits.METADATA_BYTES) -> dict[str, Any]:
-    return parse_json(read_range(path, slice(0, limit + 1)), str(path), limit)
+    return parse_json(read_range(path, slice(0, limit + 1)), Location.of(path), limit)
+
+
+def checked(value: object, kind: type[T], what: str) -> T:
+    """Make sure that a value from a document is of the kind that its reader expects.
+
+    Parameters
+    ----------
+    value
+        As the file has it.
+    kind
+        `dict`, `list`, `str`, `int`, `float` or `bool`. A whole number will do for `float`, and
+        true or false will do only for `bool`.
+    what
+        Names the value in the error, such as "'scale'" or "An axis".
+
+    Returns
+    -------
+    The value itself.
+
+    Raises
+    ------
+    MetadataError
+        If it is of another kind. The caller's `reading_from` adds the file.
+    """
+    accepted = (int, float) if kind is float else kind
+    if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
+        raise MetadataError(f"{what} is {value!r:.80}, not {_KIND_NAMES[kind]}")
+    return cast(T, value)
+
+
+def required(document: Mapping[str, Any], key: str, kind: type[T]) -> T:
+    """Take a value that a document must have.
+
+    Parameters
+    ----------
+    document
+        A JSON object, or the attributes of a node.
+    key
+        The value's name.
+    kind
+        As for `checked`.
+
+    Returns
+    -------
+    The value.
+
+    Raises
+    ------
+    MetadataError
+        If it is missing, or of another kind.
+
+    Examples
+    --------
+    >>> required({"scale": [4, 4]}, "scale", list)
+    [4, 4]
+    >>> required({"scale": "big"}, "scale", list)
+    Traceback (most recent call last):
+    napari_volio.errors.MetadataError: The value of 'scale' is 'big', not a list
+    """
+    if key not in document:
+        raise MetadataError(f"The value of {key!r} is missing")
+    return checked(document[key], kind, f"The value of {key!r}")
+
+
+def optional(document: Mapping[str, Any], key: str, kind: type[T]) -> T | None:
+    """Take a value that a document may leave out.
+
+    Parameters
+    ----------
+    document, key, kind
+        As for `required`.
+
+    Returns
+    -------
+    The value, or None if it is missing or null.
+
+    Raises
+    ------
+    MetadataError
+        If it is of another kind.
+    """
+    if document.get(key) is None:
+        return None
+    return required(document, key, kind)
+
+
+def list_of(document: Mapping[str, Any], key: str, kind: type[T]) -> list[T]:
+    """Take a list whose entries are all of one kind.
+
+    Parameters
+    ----------
+    document, key
+        As for `required`.
+    kind
+        That of each entry.
+
+    Returns
+    -------
+    list
+        Empty if the value is missing or null.
+
+    Raises
+    ------
+    MetadataError
+        If the value is no list, or an entry is of another kind.
+    """
+    entries = optional(document, key, list) or []
+    return [checked(entry, kind, f"An entry of {key!r}") for entry in entries]

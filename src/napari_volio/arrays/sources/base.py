@@ -31,6 +31,7 @@ from napari_volio.arrays.boxes import (
 from napari_volio.arrays.sources.identity import PlacementGuard
 from napari_volio.arrays.threads import CORES, Task, run_all
 from napari_volio.errors import ConflictError, OptionError, ReadOnlyError, RoiError
+from napari_volio.storage.locations import Location
 from napari_volio.storage.shared_files import writers_held_off
 
 Voxels = NDArray[Any]
@@ -131,8 +132,8 @@ class Source(ABC):
             if sum(leaf.replacements for leaf in leaves) == replacements:
                 return
             out[...] = 0
-        label = next(leaf.label for leaf in leaves if leaf.replacements)
-        raise ConflictError(f"{label} keeps being replaced while it is read")
+        location = next(leaf.location for leaf in leaves if leaf.replacements)
+        raise ConflictError(f"{location} keeps being replaced while it is read")
 
     def write(self, box: Box, values: ArrayLike) -> None:
         write_all([Write(self, box, values)])
@@ -225,7 +226,7 @@ class Leaf(Source):
         Its files that are changed by transactions, with links resolved.
     """
 
-    label = "the array"
+    location: Location | None = None
     workers = CORES
     replacements = 0
     transacted_files: tuple[Path, ...] = ()

@@ -25,6 +25,7 @@ from napari_volio.errors import (
     NotAVolumeError,
     VolioError,
 )
+from napari_volio.storage.locations import Location
 
 Cut = tuple[Index, Box, Box]
 
@@ -33,20 +34,22 @@ _owners = itertools.count()
 _change_numbers = itertools.count(1)
 
 
-def voxel_dtype(dtype: DTypeLike, label: str) -> np.dtype[Any]:
+def voxel_dtype(dtype: DTypeLike, location: Location | None) -> np.dtype[Any]:
     """`dtype` in native byte order, if it is one that a volume can have."""
     parsed = np.dtype(dtype)
     if parsed.kind not in "biuf":
-        raise NotAVolumeError(f"{label} holds {parsed}, not real numbers")
+        raise NotAVolumeError(f"{location} holds {parsed}, not real numbers")
     return parsed.newbyteorder("=")
 
 
-def checked_shape(values: Iterable[Any], what: str, label: str, minimum: int = 0) -> Shape:
+def checked_shape(
+    values: Iterable[Any], what: str, location: Location | None, minimum: int = 0
+) -> Shape:
     sizes = tuple(values)
     if not all(isinstance(size, int | np.integer) and size >= minimum for size in sizes):
-        raise MetadataError(f"{label}: {what} {list(sizes)} is not a list of whole sizes")
+        raise MetadataError(f"{location}: {what} {list(sizes)} is not a list of whole sizes")
     if len(sizes) > limits.AXES or any(size > limits.AXIS_LENGTH for size in sizes):
-        raise LimitError(f"{label}: {what} {list(sizes)} has too many axes, or too long a one")
+        raise LimitError(f"{location}: {what} {list(sizes)} has too many axes, or too long a one")
     return tuple(map(int, sizes))
 
 
@@ -65,24 +68,26 @@ class Chunked(Leaf):
 
     def __init__(
         self,
-        label: str,
+        location: Location | None,
         shape: Iterable[int],
         dtype: DTypeLike,
         chunks: Iterable[int],
         fill_value: Any = 0,
     ):
-        self.label = label
-        self.dtype = voxel_dtype(dtype, label)
-        self.shape = checked_shape(shape, "the shape", label)
-        self.chunks = checked_shape(chunks, "the chunk shape", label, minimum=1)
+        self.location = location
+        self.dtype = voxel_dtype(dtype, location)
+        self.shape = checked_shape(shape, "the shape", location)
+        self.chunks = checked_shape(chunks, "the chunk shape", location, minimum=1)
         self.fill_value = np.array(fill_value, self.dtype)
         if not self.shape:
-            raise NotAVolumeError(f"{label} is a single value")
+            raise NotAVolumeError(f"{location} is a single value")
         if len(self.chunks) != len(self.shape):
-            raise MetadataError(f"{label}: chunks {self.chunks} do not fit the shape {self.shape}")
+            raise MetadataError(
+                f"{location}: chunks {self.chunks} do not fit the shape {self.shape}"
+            )
         self.chunk_bytes = math.prod(self.chunks) * self.dtype.itemsize
         if self.chunk_bytes > limits.CHUNK_BYTES:
-            raise LimitError(f"{label}: one chunk of {self.chunks} is over the limit of 2 GiB")
+            raise LimitError(f"{location}: one chunk of {self.chunks} is over the limit of 2 GiB")
         self._register()
 
     def _register(self) -> None:
@@ -163,7 +168,7 @@ class Chunked(Leaf):
         except Exception as error:
             self.verify(insist=True)  # another dataset's chunks would not decode either
             cause = f"{part()} is damaged or unreadable: {error}"
-            raise CorruptDataError(f"{self.label}: {cause}") from error
+            raise CorruptDataError(f"{self.location}: {cause}") from error
 
     def forget(self, box: Box | None) -> None:
         """The voxels in `box`, or anywhere, have changed."""
@@ -190,7 +195,7 @@ class Computed(Wrapper, Chunked):
 
     def __init__(self, base: Source, shape: Shape, chunks: Shape):
         self.base = base
-        Chunked.__init__(self, "a computed level", shape, base.dtype, clip_shape(chunks, shape))
+        Chunked.__init__(self, None, shape, base.dtype, clip_shape(chunks, shape))
 
     def _register(self) -> None:
         super()._register()

@@ -21,6 +21,7 @@ from napari_volio.errors import (
     without_warnings,
 )
 from napari_volio.storage.forks import ThreadLock
+from napari_volio.storage.locations import Location
 from napari_volio.storage.watching import Watch
 
 SERVER_TRUSTED_SECONDS = 5.0
@@ -31,14 +32,14 @@ class Identity:
 
     Parameters
     ----------
-    label
+    location
         Names the dataset in errors.
     watch
         Over the files that the dataset was described by.
     """
 
-    def __init__(self, label: str, watch: Watch):
-        self.label, self.watch = label, watch
+    def __init__(self, location: Location, watch: Watch):
+        self.location, self.watch = location, watch
         self._looked_at = time.monotonic()
         self._one_request = ThreadLock()
 
@@ -70,14 +71,14 @@ class Identity:
             self._looked_at = started
 
     def _compare(self, is_unchanged: Callable[[], bool]) -> None:
-        conflict = ConflictError(f"{self.label} has been replaced or changed; open it again")
+        conflict = ConflictError(f"{self.location} has been replaced or changed; open it again")
         try:
             with without_warnings():
                 unchanged = is_unchanged()
         except (BusyError, PathNotFoundError, RemoteError):
             raise
         except FileNotFoundError as error:
-            raise PathNotFoundError(f"{self.label} is no longer there") from error
+            raise PathNotFoundError(f"{self.location} is no longer there") from error
         except VolioError as error:
             raise conflict from error
         if not unchanged:
@@ -95,8 +96,10 @@ class PlacementGuard(Identity):
         Opens the level again, and gives its place. It must pickle.
     """
 
-    def __init__(self, label: str, watch: Watch, place: object, place_now: Callable[[], object]):
-        super().__init__(label, watch)
+    def __init__(
+        self, location: Location, watch: Watch, place: object, place_now: Callable[[], object]
+    ):
+        super().__init__(location, watch)
         self._place, self._place_now = place, place_now
 
     def check(self, insist: bool) -> None:

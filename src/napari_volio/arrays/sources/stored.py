@@ -21,6 +21,7 @@ from napari_volio.arrays.sources.views import OpenedLevel
 from napari_volio.arrays.threads import Task
 from napari_volio.errors import VolioError, writing_to
 from napari_volio.storage.forks import ThreadLock
+from napari_volio.storage.locations import Location
 from napari_volio.storage.paths import disk_identity
 from napari_volio.storage.watching import Watch
 
@@ -48,12 +49,13 @@ class Stored(Chunked):
         Differs once the dataset has been made anew, even with the same layout.
     """
 
+    location: Location
     edition: object = None
     _cached_replacements = 0
 
     def __init__(
         self,
-        label: str,
+        location: Location,
         shape: Iterable[int],
         dtype: DTypeLike,
         chunks: Iterable[int],
@@ -62,8 +64,8 @@ class Stored(Chunked):
         watch: Watch,
     ):
         self.disk_paths = tuple(disk_paths)
-        self.identity = Identity(label, watch)
-        super().__init__(label, shape, dtype, chunks, fill_value)
+        self.identity = Identity(location, watch)
+        super().__init__(location, shape, dtype, chunks, fill_value)
 
     def _register(self) -> None:
         super()._register()
@@ -151,7 +153,7 @@ class Stored(Chunked):
     def writing(self, box: Box) -> Iterator[None]:
         """Name this dataset in errors, and afterwards drop `box` from every handle's cache."""
         try:
-            with writing_to(self.label):
+            with writing_to(self.location):
                 yield
         finally:
             with _handles_lock:
@@ -177,9 +179,9 @@ def covers(parts: Sequence[Part], shape: Shape) -> bool:
     return sum(values.size for _, values in parts) == np.prod(shape)
 
 
-def notice_replacement(location: Path) -> None:
-    """Have open handles on data in `location` show its new voxels, if they still fit it."""
-    name = os.fspath(location).casefold()
+def notice_replacement(disk_path: Path) -> None:
+    """Have open handles on data in `disk_path` show its new voxels, if they still fit it."""
+    name = os.fspath(disk_path).casefold()
     affected: set[Stored] = set()
     with _handles_lock:
         for key, handles in list(_handles.items()):

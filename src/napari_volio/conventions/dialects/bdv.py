@@ -13,6 +13,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_volio.arrays.headers import SpimDataHeader
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.node import Node
 from napari_volio.arrays.sources.base import Source
@@ -55,8 +56,8 @@ def _as_stated(signed: bool, node: Node) -> Source:
 class _Dataset:
     def __init__(self, root: Node):
         self.root, self.is_hdf5 = root, root.format == "HDF5"
-        document = root.attrs.get("SpimData")
-        self.xml = None if document is None else SpimData(document)
+        header = root.header
+        self.xml = SpimData(header.document) if isinstance(header, SpimDataHeader) else None
 
     def _setup_path(self, setup: int) -> str:
         return f"s{setup:02d}" if self.is_hdf5 else f"setup{setup}"
@@ -103,7 +104,10 @@ class _Dataset:
             return {}
         if self.xml and not self.xml.is_steady(setup, present):
             return {self._view_path(setup, t): partial(self.volume, setup, [t]) for t in present}
-        return {self._setup_path(setup): partial(self.volume, setup, times)}
+        return {self._setup_path(setup): partial(self._whole_setup, setup, times)}
+
+    def _whole_setup(self, setup: int, times: Sequence[int]) -> Multiscale:
+        return self.volume(setup, times).with_info(is_known_by_name=True)
 
     def volume(self, setup: int, times: Sequence[int]) -> Multiscale:
         rows = self._factors(setup) or [[1, 1, 1]]

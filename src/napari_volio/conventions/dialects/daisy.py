@@ -29,6 +29,7 @@ def read(node: Node) -> Statement | None:
         corner=c_order(attrs.get("offset"), x_first),
         units=c_order(attrs.get("units", attrs.get("unit")), x_first),
         counts_from_corner=True,
+        unit_is_implied=True,
     )
 
 

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 from xml.etree.ElementTree import Element
 
+from napari_volio.arrays.headers import TiffHeader
 from napari_volio.arrays.info import Channel
 from napari_volio.arrays.node import Node
 from napari_volio.conventions.statement import Statement
+from napari_volio.errors import MetadataError
 from napari_volio.geometry.placement import Placement
 from napari_volio.geometry.units import is_length, is_time, unit_symbol
 
@@ -15,10 +17,12 @@ _SYMBOLS = {"um": "µm", "us": "µs", "angstrom": "Å"}
 
 
 def read(node: Node) -> Statement | None:
-    if "ome_xml" not in node.attrs:
+    image = node.header.ome_image if isinstance(node.header, TiffHeader) else None
+    if image is None:
         return None
-    image = node.attrs["ome_xml"]
     pixels = image.find("Pixels")
+    if pixels is None:
+        raise MetadataError("The Pixels element is missing")
     sizes = [float(pixels.get(key, 0)) or None for key in _SIZES.values()]
     units = [pixels.get(f"{key}Unit", "s" if axis == "t" else "um") for axis, key in _SIZES.items()]
     return Statement(

@@ -1,8 +1,12 @@
 """Paintera: a pyramid in `data`, placed by that group, beside tables that are no images."""
 
+from functools import partial
+
 from napari_volio.arrays.node import Node
 from napari_volio.conventions.dialects.n5_viewer import factors_of
-from napari_volio.conventions.statement import LEVEL_NAME, Statement, c_order, inherited
+from napari_volio.conventions.dialects.plain_pyramids import level_at, level_names
+from napari_volio.conventions.pyramid import build_volume
+from napari_volio.conventions.statement import LEVEL_NAME, Contents, Statement, c_order, inherited
 
 
 def is_level(node: Node) -> bool:
@@ -28,5 +32,14 @@ def read(node: Node) -> Statement | None:
         units=attrs.get("unit"),
         factors=factors_of(node),
         counts_from_corner=True,
+        unit_is_implied=True,
         info=info,
     )
+
+
+def contents(group: Node) -> Contents | None:
+    if "painteraData" not in group.attrs or group.is_array:
+        return None
+    data = group.require("data")
+    levels = [partial(level_at, data, name) for name in level_names(data) or [""]]
+    return Contents({group.path: partial(build_volume, levels)})

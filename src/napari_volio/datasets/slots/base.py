@@ -9,9 +9,10 @@ from pathlib import Path
 
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.node import Node
-from napari_volio.conventions.registry import contents_of, stated_contents
+from napari_volio.conventions.contents import contents_of, stated_contents
 from napari_volio.errors import DestinationError, VolioError
 from napari_volio.formats.writing import Writer
+from napari_volio.storage.locations import Location
 from napari_volio.storage.paths import holds_any
 
 
@@ -34,8 +35,8 @@ class Slot(ABC):
     writer: Writer
 
     @property
-    def label(self) -> str:
-        return f"{self.container}/{self.name}"
+    def location(self) -> Location:
+        return Location.of(self.container) / self.name
 
     @property
     @abstractmethod
@@ -87,7 +88,7 @@ class Slot(ABC):
         node = self.root()
         for part in self.name.split("/"):
             if node.is_array:
-                raise DestinationError(f"{self.label} would be inside the array {node.label}")
+                raise DestinationError(f"{self.location} would be inside the array {node.location}")
             child = node.get(part)
             if child is None:
                 self.refuse_to_enter_file(node, part)
@@ -106,7 +107,9 @@ class Slot(ABC):
 
     def refuse_to_touch(self, sources: Sequence[Path]) -> None:
         if self.holds(sources):
-            raise DestinationError(f"{self.label} is the source, or holds it; choose another name")
+            raise DestinationError(
+                f"{self.location} is the source, or holds it; choose another name"
+            )
 
     def levels_around(self, node: Node) -> list[Node]:
         """All levels of the pyramid that the `existing` node is a level of, if there is one."""
@@ -116,12 +119,14 @@ class Slot(ABC):
     def refuse_to_enter_pyramid(self, node: Node) -> None:
         """A group in place of one level would break the pyramid around it."""
         if self.levels_around(node):
-            raise DestinationError(f"{self.label} is a level of a pyramid, so it is not replaced")
+            raise DestinationError(
+                f"{self.location} is a level of a pyramid, so it is not replaced"
+            )
 
     def require_replaceable(self, node: Node) -> None:
         """Only an array, or a group that holds one pyramid and nothing else."""
         if self.is_link(node):
-            raise DestinationError(f"{self.label} is a link; it is not replaced")
+            raise DestinationError(f"{self.location} is a link; it is not replaced")
         arrays = [node] if node.is_array else _levels(node)
         expected = {
             array.path.removeprefix(node.path).lstrip("/").split("/")[0] for array in arrays
@@ -130,7 +135,7 @@ class Slot(ABC):
         others += [name for item in {node, *arrays} for name in self.stray_files(item)]
         if not arrays or others:
             held = f"also holds {others[0]!r}" if arrays else "is not a dataset or pyramid"
-            raise DestinationError(f"{self.label} {held}, so it is not replaced")
+            raise DestinationError(f"{self.location} {held}, so it is not replaced")
 
 
 def _levels(group: Node) -> list[Node]:

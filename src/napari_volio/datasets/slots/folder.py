@@ -40,7 +40,7 @@ class FolderSlot(Slot):
         return Path(os.path.realpath(self.target))
 
     def root(self) -> Node:
-        return StoreNode(FolderStore(str(self.container)))
+        return StoreNode(FolderStore(self.location.container))
 
     def existing(self) -> Node | None:
         """An empty folder counts as nothing."""
@@ -50,7 +50,7 @@ class FolderSlot(Slot):
     def refuse_to_enter_file(self, parent: Node, name: str) -> None:
         path = self.container / parent.join(name)
         if os.path.lexists(path) and not path.is_dir():
-            raise DestinationError(f"{parent.label}/{name} is a file, not a group or dataset")
+            raise DestinationError(f"{parent.location}/{name} is a file, not a group or dataset")
 
     def is_link(self, node: Node) -> bool:
         unlinked = Path(os.path.realpath(self.target.parent), self.target.name)
@@ -101,4 +101,4 @@ class FolderSlot(Slot):
         try:
             update_consolidated(self.container, self.name)
         except (OSError, VolioError) as error:
-            warn(f"{self.label} cannot be added to the consolidated metadata above it: {error}")
+            warn(f"{self.location} cannot be added to the consolidated metadata above it: {error}")

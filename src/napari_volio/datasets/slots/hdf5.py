@@ -10,9 +10,9 @@ from napari_volio.arrays.node import Node
 from napari_volio.arrays.sources.stored import notice_replacement
 from napari_volio.datasets.slots.base import Slot
 from napari_volio.errors import DestinationError, writing_to
-from napari_volio.formats.hdf5 import tree as hdf5
 from napari_volio.formats.hdf5.files import Address, refuse_if_open_here, resolve_links
 from napari_volio.formats.hdf5.writing import merge
+from napari_volio.formats.registry import HDF5
 from napari_volio.storage.files import rename
 from napari_volio.storage.locks import lock_beside, locked
 from napari_volio.storage.paths import disk_identity
@@ -32,7 +32,7 @@ class Hdf5Slot(Slot):
         address = resolve_links(address)
         if not address.file.samefile(self.container):
             raise DestinationError(
-                f"{self.label} leads through a link to another file; write there"
+                f"{self.location} leads through a link to another file; write there"
             )
         return address
 
@@ -41,7 +41,7 @@ class Hdf5Slot(Slot):
         return self._address().disk_path
 
     def root(self) -> Node:
-        return hdf5.open_file(self.container)
+        return HDF5.open(self.location.container)
 
     def existing(self) -> Node | None:
         self._address()

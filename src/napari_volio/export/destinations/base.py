@@ -14,6 +14,7 @@ from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.sources.downsample import halving_steps
 from napari_volio.errors import DatasetExistsError
 from napari_volio.export.running import Progress
+from napari_volio.storage.locations import Location
 
 SMALLEST_SIDE = 512
 
@@ -24,11 +25,12 @@ class ExportOptions:
 
     overwrite: bool = False
     pyramid: bool = True
-    chunks: int | Sequence[int] | None = None
-    shards: int | Sequence[int] | None = None
+    chunks: float | Sequence[float] | None = None
+    shards: float | Sequence[float] | None = None
     compressor: Any = "default"
     zarr_format: int | None = None
     client: Any = None
+    labels: bool | None = None
 
 
 def coarser_steps(array: Array, axes: Sequence[int] | None = None) -> list[Shape]:
@@ -43,7 +45,7 @@ class Destination(ABC):
 
     Attributes
     ----------
-    label
+    location
         Names it in messages.
     target
         The file or folder that the commit makes or changes. The workspace is put beside it.
@@ -51,7 +53,7 @@ class Destination(ABC):
         Those that coarser levels may halve, counted from the end. None is all spatial ones.
     """
 
-    label: str
+    location: Location
     target: Path
     options: ExportOptions
     halved_axes: Sequence[int] | None = None
@@ -97,4 +99,4 @@ class Destination(ABC):
 
     def refuse_unless_overwriting(self) -> None:
         if not self.options.overwrite:
-            raise DatasetExistsError(f"{self.label} exists; choose another name, or overwrite")
+            raise DatasetExistsError(f"{self.location} exists; choose another name, or overwrite")

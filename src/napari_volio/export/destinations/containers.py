@@ -19,7 +19,7 @@ from napari_volio.datasets.slots.base import Slot
 from napari_volio.export.destinations.base import Destination, ExportOptions
 from napari_volio.export.plan import LevelTarget, deepest_chunk, plan_passes
 from napari_volio.export.running import Progress, run_passes
-from napari_volio.formats.codecs import GZIP, Codec, parse_compressor
+from napari_volio.formats.writing import GZIP, Codec, parse_compressor
 from napari_volio.geometry.axes import stored_axes
 from napari_volio.geometry.placement import Placement
 from napari_volio.storage.files import PARTIAL_SUFFIX
@@ -40,7 +40,7 @@ class ContainerDestination(Destination):
 
     def __init__(self, slot: Slot, options: ExportOptions):
         self.slot, self.options = slot, options
-        self.label, self.target = slot.label, slot.target
+        self.location, self.target = slot.location, slot.target
         self.title = slot.name.rpartition("/")[2]
 
     def storage_order(self, axes: Axes) -> Axes:
@@ -89,7 +89,14 @@ class ContainerDestination(Destination):
             deepest = math.inf if index else deepest_chunk(array.source)
             chunks, shards = self._grid(shape, placement, deepest)
             level = NewDataset(
-                self.label, shape, array.dtype, placement, array.channel_axes, chunks, shards, codec
+                self.location,
+                shape,
+                array.dtype,
+                placement,
+                array.channel_axes,
+                chunks,
+                shards,
+                codec,
             )
             attributes = self.level_attributes(axes, placements[0], placement)
             level.create(draft.writer, draft.container, name, attributes, array.info, axes)

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import json
 import math
-import os
 import re
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,122 +19,72 @@ import tifffile
 from napari_volio import limits
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.boxes import Shape, cell_boxes
-from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.sources.base import Source, Voxels
-from napari_volio.arrays.sources.stored import notice_replacement
 from napari_volio.arrays.sources.views import with_axes
 from napari_volio.arrays.threads import CORES
 from napari_volio.conventions import record
 from napari_volio.conventions.dialects import ome_tiff
 from napari_volio.datasets.creating import for_all_axes
-from napari_volio.datasets.names import checked_name, require_file_names
-from napari_volio.datasets.opening import open_multiscale
 from napari_volio.datasets.slots.folder import FolderSlot
 from napari_volio.errors import DestinationError, OptionError
-from napari_volio.export.destinations.base import Destination, ExportOptions
+from napari_volio.export.destinations.base import ExportOptions
+from napari_volio.export.destinations.image_files import ImageFileDestination
 from napari_volio.export.destinations.ome_zarr import ZarrDestination
 from napari_volio.export.running import Progress
-from napari_volio.formats.codecs import GZIP, parse_compressor
-from napari_volio.formats.registry import format_of
-from napari_volio.formats.tiff import tree as tiff
-from napari_volio.formats.zarr import v2 as zarr2
+from napari_volio.formats.registry import ZARR
+from napari_volio.formats.writing import GZIP, parse_compressor
 from napari_volio.geometry.axes import PHYSICAL, stored_axes
-from napari_volio.storage.files import rename, sync_files
-from napari_volio.storage.locks import lock_beside, locked
-from napari_volio.storage.paths import holds_any
-from napari_volio.storage.staging import clear_leftovers
 
 _DTYPES = ("uint8", "uint16", "uint32", "int8", "int16", "int32", "float32", "float64")
 _COMPRESSIONS = {"gzip": "zlib", "zlib": "zlib", "zstd": "zstd"}
 _TILE = (512, 512)
-_DRAFT = "new.ome.tif"
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-class TiffDestination(Destination):
+class TiffDestination(ImageFileDestination):
     halved_axes = (-2, -1)
     copies = 2
 
-    def __init__(self, path: Path, name: str, options: ExportOptions):
-        require_file_names(path.name, path)
-        self.target = Path(os.path.realpath(path))
-        self.label, self.name, self.options = str(path), checked_name(name, path), options
-
-    def exists(self) -> bool:
-        return self.target.exists()
-
-    def refuse_to_touch(self, sources: Sequence[Path]) -> None:
-        if holds_any(self.target, sources):
-            raise DestinationError(f"{self.label} is the source; choose another name")
-
-    def check(self, array: Array) -> None:
-        if self.options.client is not None or self.options.shards is not None:
-            raise OptionError(f"{self.label}: a TIFF has no shards, and no cluster writes it")
+    def check_array(self, array: Array) -> None:
         _tiff_axes(array, self.target)
         self._page_options(array)
         for name in (self.name, *(channel.name or "" for channel in array.info.channels)):
             if _NOT_IN_XML.search(name):
                 raise DestinationError(
-                    f"{self.label}: OME-XML cannot hold a control character; rename {name!r}"
+                    f"{self.location}: OME-XML cannot hold a control character; rename {name!r}"
                 )
-        clear_leftovers(self.target, self.target)
-
-    def check_name(self) -> None:
-        if not self.exists():
-            return
-        format_ = format_of(self.target)
-        is_tiff = format_ is not None and format_.name == tiff.FORMAT
-        if not is_tiff or len(tiff.open_file(self.target).names()) > 1:
-            raise DestinationError(
-                f"{self.label} is not a TIFF of one image, so it is not replaced"
-            )
-        self.refuse_unless_overwriting()
 
     def _page_options(self, array: Array) -> dict[str, Any]:
         codec = parse_compressor(self.options.compressor, GZIP)
         if codec and codec["id"] not in _COMPRESSIONS:
             raise OptionError(
-                f"{self.label}: a TIFF is compressed with gzip, zstd or none, not {codec['id']}"
+                f"{self.location}: a TIFF is compressed with gzip, zstd or none, not {codec['id']}"
             )
         tile = for_all_axes(self.options.chunks or _TILE, (1, *_TILE), "chunks")[-2:]
         if any(side % 16 for side in tile):
-            raise OptionError(f"{self.label}: a TIFF's tiles are multiples of 16, not {tile}")
+            raise OptionError(f"{self.location}: a TIFF's tiles are multiples of 16, not {tile}")
         largest = [-(-size // 16) * 16 for size in array.shape[-2:]]
         return {
             "tile": tuple(map(min, tile, largest)),
             "compression": codec and _COMPRESSIONS[codec["id"]],
         }
 
-    def write(
-        self, array: Array, steps: Sequence[Shape], workspace: Path, progress: Progress
+    def write_file(
+        self, path: Path, array: Array, steps: Sequence[Shape], progress: Progress
     ) -> None:
+        workspace = path.parent
         axes, options = _tiff_axes(array, self.target), self._page_options(array)
         planes = math.prod(array.shape[:-2]) // (array.shape[0] if array.info.rgb else 1)
         progress.expect(planes * len(steps))
         chunks = (*[1] * (len(array.shape) - 2), *options["tile"])
         scratch = ZarrDestination(
-            FolderSlot(workspace, "scratch", zarr2),
+            FolderSlot(workspace, "scratch", ZARR.writer()),
             ExportOptions(chunks=chunks, compressor="blosc-lz4"),
         )
         scratch.write(array, steps, workspace, progress)
         own = ("s^" if array.info.rgb else "c^",)[: array.n_channel_dims] + array.placement.axes
         levels = [with_axes(level.source, own, axes) for level in scratch.open_draft(workspace)]
-        _write(workspace / _DRAFT, levels, _metadata(array, axes, self.name), options, progress)
-
-    def open_draft(self, workspace: Path) -> Multiscale:
-        return open_multiscale(workspace / _DRAFT)
-
-    def commit(self, workspace: Path, check: Callable[[], None]) -> None:
-        self.target.parent.mkdir(parents=True, exist_ok=True)
-        with locked(lock_beside(self.target)):
-            check()
-            if self.exists():
-                sync_files(workspace / _DRAFT)
-            rename(workspace / _DRAFT, self.target)
-        notice_replacement(self.target)
-
-    def open(self) -> Multiscale:
-        return open_multiscale(self.target)
+        _write(path, levels, _metadata(array, axes, self.name), options, progress)
 
 
 def _tiff_axes(array: Array, path: Path) -> tuple[str, ...]:

@@ -6,12 +6,10 @@ from typing import Any
 from napari_volio.arrays.array import Array
 from napari_volio.conventions.dialects.ome_zarr import writing as ome_zarr_writing
 from napari_volio.export.destinations.containers import Axes, ContainerDestination
-from napari_volio.formats.codecs import BLOSC_ZSTD
-from napari_volio.formats.zarr import v2 as zarr2
-from napari_volio.formats.zarr import v3 as zarr3
+from napari_volio.formats.writing import BLOSC_ZSTD
 from napari_volio.geometry.placement import Placement
 
-_OME_VERSIONS = {zarr2.FORMAT: "0.4", zarr3.FORMAT: "0.5"}
+_OME_VERSIONS = {"Zarr v2": "0.4", "Zarr v3": "0.5"}
 
 
 class ZarrDestination(ContainerDestination):

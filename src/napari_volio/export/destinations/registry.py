@@ -1,42 +1,125 @@
-"""The destination that a file name means."""
+"""The formats that we export to, and the destination that a file name means.
 
+A row names its class as text, so that a format's libraries are loaded only when it is used.
+"""
+
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from napari_volio.datasets.names import local_path
 from napari_volio.datasets.slots.finding import slot_for, split_container
+from napari_volio.errors import DestinationError
 from napari_volio.export.destinations.base import Destination, ExportOptions
-from napari_volio.export.destinations.containers import ContainerDestination
-from napari_volio.export.destinations.hdf5 import Hdf5Destination
-from napari_volio.export.destinations.n5 import N5Destination
-from napari_volio.export.destinations.ome_tiff import TiffDestination
-from napari_volio.export.destinations.ome_zarr import ZarrDestination
-from napari_volio.formats.hdf5 import tree as hdf5
-from napari_volio.formats.n5 import blocks as n5
-from napari_volio.formats.zarr import v2 as zarr2
-from napari_volio.formats.zarr import v3 as zarr3
+from napari_volio.formats.registry import HDF5, N5, ZARR, Format
 from napari_volio.storage.locations import PathLike
 
-# Files of one image, by suffix.
-IMAGE_FILES = {".tif": TiffDestination, ".tiff": TiffDestination}
-# Containers of many, by format.
-CONTAINERS: dict[str, type[ContainerDestination]] = {
-    zarr2.FORMAT: ZarrDestination,
-    zarr3.FORMAT: ZarrDestination,
-    n5.FORMAT: N5Destination,
-    hdf5.FORMAT: Hdf5Destination,
-}
+
+@dataclass(frozen=True, kw_only=True)
+class OutputFormat:
+    """One row of `OUTPUT_FORMATS`.
+
+    Attributes
+    ----------
+    name
+        As users see it in a file dialog.
+    destination
+        Its `Destination` class, named as "module:Class" within this package.
+    suffixes
+        The endings that file dialogs and napari's Save Layer offer. The first is the usual one.
+    other_suffixes
+        Endings that an export accepts too, but that Save Layer leaves to other plugins.
+    container
+        The format of a container that holds many outputs. None for a file of one image.
+    """
+
+    name: str
+    destination: str
+    suffixes: tuple[str, ...]
+    other_suffixes: tuple[str, ...] = ()
+    container: Format | None = None
+
+    def load(self) -> Callable[..., Destination]:
+        """Import the `Destination` class."""
+        return cast(
+            Callable[..., Destination], pkgutil.resolve_name(f"{__package__}.{self.destination}")
+        )
+
+
+OUTPUT_FORMATS = [
+    OutputFormat(
+        name="Zarr",
+        destination="ome_zarr:ZarrDestination",
+        suffixes=(".zarr", ".ome.zarr"),
+        container=ZARR,
+    ),
+    OutputFormat(name="N5", destination="n5:N5Destination", suffixes=(".n5",), container=N5),
+    OutputFormat(
+        name="HDF5", destination="hdf5:Hdf5Destination", suffixes=(".h5", ".hdf5"), container=HDF5
+    ),
+    OutputFormat(
+        name="OME-TIFF",
+        destination="ome_tiff:TiffDestination",
+        suffixes=(".ome.tif", ".ome.tiff"),
+        other_suffixes=(".tif", ".tiff"),
+    ),
+]
+
+
+def usual_suffixes() -> str:
+    """List one ending for each output format, for a hint or a message.
+
+    Returns
+    -------
+    str
+        Such as ".zarr, .n5, .h5, .ome.tif".
+    """
+    return ", ".join(row.suffixes[0] for row in OUTPUT_FORMATS)
+
+
+def image_suffix(path: Path) -> str | None:
+    """Tell whether a path names a file of one image, and not a place in a container.
+
+    Parameters
+    ----------
+    path
+        An absolute path, which need not exist.
+
+    Returns
+    -------
+    str or None
+        The longest ending of its name that such a format has, in lower case.
+    """
+    container, _ = split_container(path)
+    if container != path and not container.is_dir():
+        return None
+    matches = [suffix for suffix in _image_formats() if path.name.lower().endswith(suffix)]
+    return max(matches, key=len, default=None)
+
+
+def _image_formats() -> dict[str, OutputFormat]:
+    return {
+        suffix: row
+        for row in OUTPUT_FORMATS
+        if row.container is None
+        for suffix in (*row.suffixes, *row.other_suffixes)
+    }
 
 
 def holds_one_image(path: Path) -> bool:
     """Whether `path` names a file that takes a single output, and not a place in a container."""
-    container, _ = split_container(path)
-    return path.suffix.lower() in IMAGE_FILES and (container == path or container.is_dir())
+    return image_suffix(path) is not None
 
 
 def destination_for(filename: PathLike, ds_name: str, options: ExportOptions) -> Destination:
     """Raises `DestinationError` if `filename` is of no format that we write."""
     path = local_path(filename)
-    if holds_one_image(path):
-        return IMAGE_FILES[path.suffix.lower()](path, ds_name, options)
+    if suffix := image_suffix(path):
+        return _image_formats()[suffix].load()(path, ds_name, options)
     slot = slot_for(path, ds_name, options.zarr_format or (3 if options.shards else None))
-    return CONTAINERS[slot.writer.FORMAT](slot, options)
+    for row in OUTPUT_FORMATS:
+        if row.container is not None and slot.writer.FORMAT in row.container.writers:
+            return row.load()(slot, options)
+    raise DestinationError(f"Nothing is exported to {slot.writer.FORMAT}", slot.location)

@@ -15,6 +15,7 @@ from napari_volio.arrays.boxes import Shape
 from napari_volio.arrays.sources.base import Voxels
 from napari_volio.formats.codecs import compress, decompress
 from napari_volio.limits import MIB
+from napari_volio.storage.locations import Location
 
 # The numbers that the HDF Group has registered.
 _DEFLATE, _SHUFFLE, _FLETCHER32, _BLOSC, _LZ4, _ZSTD = 1, 2, 3, 32001, 32004, 32015
@@ -56,21 +57,21 @@ class Filters:
     def _chunk_bytes(self) -> int:
         return math.prod(self.chunks) * self.dtype.itemsize
 
-    def decode(self, data: Any, label: str) -> Voxels:
+    def decode(self, data: Any, location: Location) -> Voxels:
         """One chunk, in the stored byte order."""
         for code in reversed(self.codes):
-            data = self._undo(code, data, self._chunk_bytes, label)
+            data = self._undo(code, data, self._chunk_bytes, location)
         return np.frombuffer(data, self.dtype).reshape(self.chunks)
 
-    def _undo(self, code: int, data: Any, limit: int, label: str) -> Any:
+    def _undo(self, code: int, data: Any, limit: int, location: Location) -> Any:
         if code == _SHUFFLE:
             planes = np.frombuffer(data, "u1").reshape(self.dtype.itemsize, -1)
             return np.stack(list(planes), axis=1)
         if code == _LZ4:
             return imagecodecs.lz4h5_decode(data, out=limit)
-        return decompress({"id": _CODEC_IDS[code]}, data, limit, label)
+        return decompress({"id": _CODEC_IDS[code]}, data, limit)
 
-    def refuse_oversized(self, data: Any, label: str) -> None:
+    def refuse_oversized(self, data: Any, location: Location) -> None:
         """HDF5 inflates without a limit, so the outermost compressor is tried here first."""
         limit = 2 * self._chunk_bytes + MIB
         for code in reversed(self.codes):
@@ -78,15 +79,15 @@ class Filters:
                 data = data[:-_CHECKSUM_BYTES]
             else:
                 if code in (_LZ4, *_CODEC_IDS):
-                    self._undo(code, data, limit, label)
+                    self._undo(code, data, limit, location)
                 return
 
-    def encode(self, values: Voxels, label: str) -> Any:
+    def encode(self, values: Voxels, location: Location) -> Any:
         """One chunk at its full shape."""
         data: Any = np.ascontiguousarray(values, self.dtype).ravel().view("u1")
         for code in self.codes:
             if code == _SHUFFLE:
                 data = numcodecs.Shuffle(self.dtype.itemsize).encode(data)
             else:
-                data = compress({"id": "zlib", "level": self.deflate_level}, data, label)
+                data = compress({"id": "zlib", "level": self.deflate_level}, data)
         return data

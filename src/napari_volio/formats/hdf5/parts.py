@@ -17,6 +17,7 @@ import numpy as np
 from napari_volio.arrays.boxes import Box, Shape, whole_box
 from napari_volio.errors import CorruptDataError
 from napari_volio.formats.hdf5.files import Address, find_file
+from napari_volio.storage.locations import Location
 
 
 class VirtualPart(NamedTuple):
@@ -27,18 +28,20 @@ class VirtualPart(NamedTuple):
     least_shape: Shape  # what the mapping reaches into; empty if it takes the whole part
     voxels: int | None  # how many it then needs; None if the part may grow
 
-    def require_fit(self, shape: Shape, label: str) -> None:
+    def require_fit(self, shape: Shape, location: Location) -> None:
         """Raise `CorruptDataError` if a part of `shape` lacks voxels that are mapped."""
         too_short = any(map(int.__lt__, shape, self.least_shape))
         if too_short or (self.voxels is not None and math.prod(shape) < self.voxels):
-            raise CorruptDataError(f"{label}: its part {self.label} has only the shape {shape}")
+            raise CorruptDataError(
+                f"{location}: its part {self.location} has only the shape {shape}"
+            )
 
     @property
-    def label(self) -> str:
-        return f"{self.address.file}/{self.address.name.strip('/')}"
+    def location(self) -> Location:
+        return Location.of(self.address.file) / self.address.name.strip("/")
 
 
-def virtual_parts(dataset: h5py.Dataset, file: Path, label: str) -> list[VirtualPart]:
+def virtual_parts(dataset: h5py.Dataset, file: Path, location: Location) -> list[VirtualPart]:
     """Raises `CorruptDataError` if a part's file is missing."""
     parts, settings = [], dataset.id.get_create_plist()
     for at in range(settings.get_virtual_count() if dataset.is_virtual else 0):
@@ -46,13 +49,15 @@ def virtual_parts(dataset: h5py.Dataset, file: Path, label: str) -> list[Virtual
         if target.get_select_type() == h5py.h5s.SEL_NONE:
             continue
         if any("%b" in name for name in names):
-            mapped = list(_numbered(target, names, dataset.shape, file, label))
+            mapped = list(_numbered(target, names, dataset.shape, file, location))
         else:
             mapped = [(_bounds(target, dataset.shape), *names)]
         for box, file_name, name in mapped:
             found = file if file_name == "." else find_file(file_name, file, "HDF5_VDS_PREFIX")
             if found is None:
-                raise CorruptDataError(f"{label} is virtual, and its part {file_name} is missing")
+                raise CorruptDataError(
+                    f"{location} is virtual, and its part {file_name} is missing"
+                )
             needs = _needs(settings.get_virtual_srcspace(at), target)
             parts.append(VirtualPart(box, Address(found, name), *needs))
     return parts
@@ -85,7 +90,7 @@ def _needs(source: Any, target: Any) -> tuple[Shape, int | None]:
 
 
 def _numbered(
-    target: Any, names: tuple[str, str], shape: Shape, file: Path, label: str
+    target: Any, names: tuple[str, str], shape: Shape, file: Path, location: Location
 ) -> Iterator[tuple[Box, str, str]]:
     """`%b` stands for 0, 1, 2 and so on. HDF5 ends the dataset where the first is missing."""
     start, stride, count, block = target.get_regular_hyperslab()
@@ -104,7 +109,7 @@ def _numbered(
         matches = map(numbered.fullmatch, glob.glob(glob.escape(pattern).replace("%b", "*")))
         if any(int(match[1]) > len(firsts) for match in matches if match):
             missing = names[0].replace("%b", str(len(firsts)))
-            raise CorruptDataError(f"{label} is virtual, and its part {missing} is missing")
+            raise CorruptDataError(f"{location} is virtual, and its part {missing} is missing")
 
 
 class RawPart(NamedTuple):
@@ -135,7 +140,7 @@ def raw_parts(dataset: h5py.Dataset, folder: Path) -> list[RawPart]:
 
 
 def require_raw_bytes(
-    parts: list[RawPart], box: Box, shape: Shape, itemsize: int, label: str
+    parts: list[RawPart], box: Box, shape: Shape, itemsize: int, location: Location
 ) -> None:
     """Raise `CorruptDataError` if a file that `box` reaches into is missing or too short."""
     first = itemsize * int(np.ravel_multi_index([span.start for span in box], shape))
@@ -144,4 +149,4 @@ def require_raw_bytes(
         if part.start < end and first < part.stop:
             needed = part.offset + min(end, part.stop) - part.start
             if not part.path.is_file() or part.path.stat().st_size < needed:
-                raise CorruptDataError(f"{label}: its part {part.path} is missing or cut short")
+                raise CorruptDataError(f"{location}: its part {part.path} is missing or cut short")

@@ -18,26 +18,26 @@ from napari_volio.formats.hdf5.files import (
     resolve_links,
 )
 from napari_volio.formats.hdf5.voxels import open_dataset
+from napari_volio.formats.registry import HDF5
 from napari_volio.storage.forks import cached_property
+from napari_volio.storage.locations import Location
 from napari_volio.storage.paths import disk_identity
 from napari_volio.storage.watching import Watch
-
-FORMAT = "HDF5"
 
 
 class Hdf5Node(Node):
     """A group or dataset. `address` is where it really is, which a link may make another file."""
 
-    format = FORMAT
+    format = HDF5.name
 
     def __init__(
-        self, item: h5py.HLObject, address: Address, container: str, parent: Node | None, name: str
+        self, item: h5py.HLObject, address: Address, location: Location, parent: Node | None
     ):
-        super().__init__(container, parent, name, read_attributes(item))
+        super().__init__(location, parent, attrs=read_attributes(item))
         self.address = address
         self._number = h5py.h5o.get_info(item.id).addr
         if isinstance(item, h5py.Dataset):
-            self.open_source = partial(open_dataset, address, self.label)
+            self.open_source = partial(open_dataset, address, self.location)
 
     @property
     def identity(self) -> Hashable:
@@ -51,7 +51,7 @@ class Hdf5Node(Node):
     def _names(self) -> list[str]:
         if self.is_array:
             return []
-        with parsing(self.label, "the group"):
+        with parsing(self.location, "the group"):
             names = read_file(self.address.file, lambda file: list(file[self.address.name]))
         return [name for name in names if isinstance(name, str)]
 
@@ -69,7 +69,7 @@ class Hdf5Node(Node):
                 return self._child_at(address, name, file)
             return None if link is None else address
 
-        with parsing(self.label, repr(name)):
+        with parsing(self.location, repr(name)):
             watch = Watch.of_file(address.file)
             child = read_file(address.file, load)
             if isinstance(child, Address):
@@ -83,15 +83,16 @@ class Hdf5Node(Node):
     def _child_at(self, address: Address, name: str, file: h5py.File) -> Node | None:
         item = file.get(address.name)
         if item is None:
-            raise CorruptDataError(f"{self.label}/{name} is a link to something missing")
+            raise CorruptDataError(f"{self.location}/{name} is a link to something missing")
         if isinstance(item, h5py.Datatype):
             return None
-        return Hdf5Node(item, address, self.container, self, name)
+        return Hdf5Node(item, address, self.location / name, self)
 
 
-def open_file(path: Path) -> Hdf5Node:
+def open_file(location: Location) -> Hdf5Node:
+    path = location.path
     address, watch = Address(path, "/"), Watch.of_file(path)
-    with parsing(str(path), "the root group"):
-        root = read_file(path, lambda file: Hdf5Node(file["/"], address, str(path), None, ""))
+    with parsing(location, "the root group"):
+        root = read_file(path, lambda file: Hdf5Node(file["/"], address, location, None))
     root.watch = watch
     return root

@@ -37,6 +37,7 @@ from napari_volio.errors import ConflictError, CorruptDataError, DatasetNotFound
 from napari_volio.formats.hdf5 import parts as hdf5_parts
 from napari_volio.formats.hdf5.files import Address, read_file, read_files, resolve_links, updating
 from napari_volio.formats.hdf5.filters import Filters
+from napari_volio.storage.locations import Location
 from napari_volio.storage.staging import is_draft
 from napari_volio.storage.watching import Watch
 
@@ -46,19 +47,19 @@ _SLAB_BYTES = 32 * limits.MIB
 _PARTS_AT_ONCE = 32  # each takes two file descriptors
 
 
-def open_dataset(address: Address, label: str) -> Hdf5Dataset:
+def open_dataset(address: Address, location: Location) -> Hdf5Dataset:
     """The dataset at an address without links."""
 
     def describe(file: h5py.File) -> Hdf5Dataset:
         dataset = file.get(address.name)
         if not isinstance(dataset, h5py.Dataset):
-            raise DatasetNotFoundError(f"{label} is no longer there")
+            raise DatasetNotFoundError(f"{location} is no longer there")
         kind = Hdf5Dataset
         if dataset.is_virtual or dataset.external:
             kind = Hdf5InParts
         elif dataset.chunks:
             kind = Hdf5Chunks
-        return kind(address, label, dataset, watch)
+        return kind(address, location, dataset, watch)
 
     watch = Watch.of_file(address.file)
     return read_file(address.file, describe)
@@ -77,12 +78,12 @@ class _Block:
 class Hdf5Dataset(Stored):
     """Contiguous: h5py reads just the rows that are asked for."""
 
-    def __init__(self, address: Address, label: str, dataset: h5py.Dataset, watch: Watch):
+    def __init__(self, address: Address, location: Location, dataset: h5py.Dataset, watch: Watch):
         shape = dataset.shape or ()
         chunks = dataset.chunks or clip_shape((*[1] * len(shape), 256, 4096)[2:], shape)
         fill_value = dataset.fillvalue if dataset.dtype.kind in "biuf" else 0
         disk_paths = [address.disk_path, *self.other_disk_paths()]
-        super().__init__(label, shape, dataset.dtype, chunks, fill_value, disk_paths, watch)
+        super().__init__(location, shape, dataset.dtype, chunks, fill_value, disk_paths, watch)
         self.address = address
         self.transacted_files = (Path(os.path.realpath(address.file)),)
         self.filters = Filters.of(dataset)
@@ -101,7 +102,7 @@ class Hdf5Dataset(Stored):
         return super().is_like(other) and not any(map(int.__lt__, other.shape, self.shape))
 
     def reopen(self) -> Stored:
-        return open_dataset(self.address, self.label)
+        return open_dataset(self.address, self.location)
 
     def dataset(self, file: h5py.File) -> h5py.Dataset:
         """Ours in the open `file`. Raises `ConflictError` if it is stored otherwise now."""
@@ -111,7 +112,7 @@ class Hdf5Dataset(Stored):
             or _storage_of(dataset) != self._storage
             or any(map(int.__lt__, dataset.shape, self.shape))
         ):
-            raise ConflictError(f"{self.label} has been replaced or changed; open it again")
+            raise ConflictError(f"{self.location} has been replaced or changed; open it again")
         return dataset
 
     def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
@@ -196,7 +197,7 @@ class Hdf5Chunks(Hdf5Dataset):
 
         for item in read_file(self.address.file, take_all):
             if isinstance(item, bytes):
-                yield self.filters.decode(item, self.label).astype(self.dtype, copy=False)
+                yield self.filters.decode(item, self.location).astype(self.dtype, copy=False)
             else:
                 yield item
 
@@ -211,7 +212,7 @@ class Hdf5Chunks(Hdf5Dataset):
             if not skipped and self.filters.can_decode:
                 return bytes(data)
             if not skipped:
-                self.filters.refuse_oversized(data, self.label)
+                self.filters.refuse_oversized(data, self.location)
         chunk: Voxels = dataset[cell_box(index, self.chunks, self.shape)]
         chunk, bits = chunk.astype(self.dtype, copy=False), f"u{self.dtype.itemsize}"
         return None if (chunk.view(bits) == self.fill_value.view(bits)).all() else chunk
@@ -227,7 +228,7 @@ class Hdf5Chunks(Hdf5Dataset):
             index = tuple(np.floor_divide(start_of(block.box), self.chunks).tolist())
             is_whole = block.box == cell_box(index, self.chunks, self.shape)
         if is_whole and self.filters.can_encode:
-            block.packed = self.filters.encode(self.padded(block.values), self.label)
+            block.packed = self.filters.encode(self.padded(block.values), self.location)
 
     def occupied(self) -> Iterator[Box]:
         sizes: list[tuple[Index, int]] = []
@@ -244,12 +245,12 @@ class Hdf5Chunks(Hdf5Dataset):
 class Hdf5InParts(Hdf5Dataset):
     """Virtual, or stored in external raw files. The parts under a box are checked at each read."""
 
-    def __init__(self, address: Address, label: str, dataset: h5py.Dataset, watch: Watch):
-        self.virtual_parts = hdf5_parts.virtual_parts(dataset, address.file, label)
+    def __init__(self, address: Address, location: Location, dataset: h5py.Dataset, watch: Watch):
+        self.virtual_parts = hdf5_parts.virtual_parts(dataset, address.file, location)
         self.raw_folder = hdf5_parts.raw_folder(dataset, address.file)
         self.raw_parts = hdf5_parts.raw_parts(dataset, self.raw_folder)
-        super().__init__(address, label, dataset, watch)
-        self.why_read_only = f"{label} is made of other files or datasets, and cannot be written"
+        super().__init__(address, location, dataset, watch)
+        self.why_read_only = f"{location} is made of other files or datasets, and cannot be written"
 
     def other_disk_paths(self) -> list[Path]:
         virtual = [part.address.disk_path for part in self.virtual_parts]
@@ -267,7 +268,7 @@ class Hdf5InParts(Hdf5Dataset):
                 continue
             seen.add(part.address.disk_path)
             with suppress(VolioError):  # a read says what is missing
-                opened = open_dataset(resolve_links(part.address), part.label)
+                opened = open_dataset(resolve_links(part.address), part.location)
                 found.update(opened.disk_paths)
                 if isinstance(opened, Hdf5InParts):
                     waiting += opened.virtual_parts
@@ -301,19 +302,21 @@ class Hdf5InParts(Hdf5Dataset):
     def _checked_files(self, box: Box, depth: int = 0) -> list[Path]:
         """The HDF5 files that a read of `box` needs, each of which has its part just now."""
         hdf5_parts.require_raw_bytes(
-            self.raw_parts, box, self.shape, self.dtype.itemsize, self.label
+            self.raw_parts, box, self.shape, self.dtype.itemsize, self.location
         )
         files = [self.address.file]
         for part in self._parts_under(box):
             try:
-                opened = open_dataset(resolve_links(part.address), part.label)
+                opened = open_dataset(resolve_links(part.address), part.location)
             except (DatasetNotFoundError, FileNotFoundError) as error:
-                raise CorruptDataError(f"{self.label}: its part {part.label} is missing") from error
-            part.require_fit(opened.shape, self.label)
+                raise CorruptDataError(
+                    f"{self.location}: its part {part.location} is missing"
+                ) from error
+            part.require_fit(opened.shape, self.location)
             files += [part.address.file, opened.address.file]
             if isinstance(opened, Hdf5InParts):
                 if depth >= limits.NESTING:
-                    raise CorruptDataError(f"{self.label}: its parts go in a circle")
+                    raise CorruptDataError(f"{self.location}: its parts go in a circle")
                 files += opened._checked_files(whole_box(opened.shape), depth + 1)
         return files
 

@@ -14,12 +14,11 @@ import hdf5plugin
 
 from napari_volio.arrays.boxes import clip_shape
 from napari_volio.errors import OptionError
-from napari_volio.formats.codecs import Codec
 from napari_volio.formats.hdf5.files import (
     Address,
     updating,
 )
-from napari_volio.formats.writing import ArraySpec
+from napari_volio.formats.writing import ArraySpec, Codec
 
 FORMAT = "HDF5"
 

@@ -13,12 +13,13 @@ from napari_volio import limits
 from napari_volio.arrays.boxes import Index, cell_box, shape_of
 from napari_volio.arrays.sources.base import Voxels
 from napari_volio.errors import FormatError, NotAVolumeError, OptionError
-from napari_volio.formats.codecs import Codec, compress, decompress
+from napari_volio.formats.codecs import compress, decompress
 from napari_volio.formats.keyed_arrays import Description, OneKeyPerChunk, StoredArray
 from napari_volio.formats.n5.label_multisets import decode_multiset
-from napari_volio.formats.writing import ArraySpec
+from napari_volio.formats.writing import ArraySpec, Codec
 from napari_volio.storage.files import write_json
-from napari_volio.storage.stores.base import Store, join_keys
+from napari_volio.storage.locations import join_keys
+from napari_volio.storage.stores.base import Store
 
 FORMAT = "N5"
 
@@ -57,23 +58,23 @@ def decode_lz4_stream(data: bytes, limit: int) -> bytes:
 
 class N5Array(OneKeyPerChunk):
     def __init__(self, found: StoredArray):
-        attrs, label = found.document.content, found.label
+        attrs, location = found.document.content, found.location
         self.is_multiset = bool(attrs.get("isLabelMultiset"))
         if attrs["dataType"] in ("object", "string"):
-            raise NotAVolumeError(f"{label} holds objects, not numbers")
+            raise NotAVolumeError(f"{location} holds objects, not numbers")
         dtype = "uint64" if self.is_multiset else str(attrs["dataType"])
         super().__init__(found, attrs["dimensions"][::-1], dtype, attrs["blockSize"][::-1])
         compression = attrs.get("compression") or {"type": attrs.get("compressionType", "raw")}
         self.compression = compression["type"]
         if self.compression not in ("raw", "lz4", *_CODEC_IDS):
-            raise FormatError(f"{label} uses the unknown compression {self.compression!r}")
+            raise FormatError(f"{location} uses the unknown compression {self.compression!r}")
         self.codec: Codec | None = None
         if name := _CODEC_IDS.get(self.compression):
             self.codec = {k: compression.get(k, v) for k, v in _SETTINGS.get(name, {}).items()}
             self.codec["id"] = "zlib" if compression.get("useZlib") else name
         if self.is_multiset or self.compression == "lz4":
             kind = "label multisets" if self.is_multiset else "lz4 blocks"
-            self.why_read_only = f"{label} holds {kind}, which cannot be written"
+            self.why_read_only = f"{location} holds {kind}, which cannot be written"
         if self.is_multiset:  # a voxel may hold a long list
             self.most_stored_bytes = limits.CHUNK_BYTES
 
@@ -101,7 +102,7 @@ class N5Array(OneKeyPerChunk):
         if self.compression == "lz4":
             plain = decode_lz4_stream(data[start:], nbytes)
         else:
-            plain = decompress(self.codec, memoryview(data)[start:], nbytes, self.label)
+            plain = decompress(self.codec, memoryview(data)[start:], nbytes)
         if self.is_multiset:
             block = decode_multiset(plain, math.prod(shape)).reshape(shape)
         else:
@@ -116,7 +117,7 @@ class N5Array(OneKeyPerChunk):
         big_endian = values.astype(self.dtype.newbyteorder(">"), order="C").ravel()
         # Blosc shuffles by item size, and buffers of swapped types cannot be cast to bytes.
         words = big_endian.view(f"u{self.dtype.itemsize}")
-        return header + bytes(compress(self.codec, words, self.label))
+        return header + bytes(compress(self.codec, words))
 
 
 def _compression(codec: Codec | None) -> dict[str, Any]:

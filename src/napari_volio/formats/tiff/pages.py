@@ -32,6 +32,7 @@ from napari_volio.arrays.sources.stored import Part, Stored
 from napari_volio.arrays.threads import Task
 from napari_volio.errors import ConflictError, CorruptDataError, FormatError
 from napari_volio.storage.files import open_file, read_at, write_at
+from napari_volio.storage.locations import Location
 from napari_volio.storage.locks import lock_beside, locked
 from napari_volio.storage.watching import Watch
 
@@ -57,14 +58,14 @@ class SeriesFile(NamedTuple):
 
 
 def open_pages(
-    series: tifffile.TiffPageSeries, grid: Shape, file: SeriesFile, label: str
+    series: tifffile.TiffPageSeries, grid: Shape, file: SeriesFile, location: Location
 ) -> TiffPages:
     keyframe = series.keyframe
     if series.dataoffset and all(keyframe.databytecounts):
         # Covers ImageJ's large stacks too, which have a directory for the first plane only.
         starts = range(series.dataoffset, series.dataoffset + series.nbytes, keyframe.nbytes)
         runs = [Page(file.path, 0, (start,), ()) for start in starts]
-        return TiffRows(label, file, grid, keyframe, runs)
+        return TiffRows(location, file, grid, keyframe, runs)
     pages: list[Page | None] = []
     for page in series:
         if page is None or page.keyframe is None:
@@ -73,7 +74,7 @@ def open_pages(
             path = Path(page.parent.filehandle.path)
             pages.append(Page(path, page.keyframe.offset, page.dataoffsets, page.databytecounts))
     plain = keyframe.is_final and all(page and _is_one_run(page, keyframe.nbytes) for page in pages)
-    return (TiffRows if plain else TiffSegments)(label, file, grid, keyframe, pages)
+    return (TiffRows if plain else TiffSegments)(location, file, grid, keyframe, pages)
 
 
 def _is_one_run(page: Page, nbytes: int) -> bool:
@@ -86,7 +87,7 @@ def _is_one_run(page: Page, nbytes: int) -> bool:
 class TiffPages(Stored):
     def __init__(
         self,
-        label: str,
+        location: Location,
         file: SeriesFile,
         grid: Shape,
         keyframe: tifffile.TiffPage,
@@ -94,19 +95,21 @@ class TiffPages(Stored):
     ):
         chunks = (*[1] * len(grid), *self.page_chunks(keyframe))
         if keyframe.dtype is None:
-            raise FormatError(f"{label} has samples of a type that cannot be read")
+            raise FormatError(f"{location} has samples of a type that cannot be read")
         shape = (*grid, *keyframe.shaped)
         self.sizes = {path: path.stat().st_size for path in {page.path for page in pages if page}}
         disk_paths = sorted({path.resolve() for path in (file.path, *self.sizes)})
-        super().__init__(label, shape, keyframe.dtype, chunks, 0, disk_paths, file.watch)
+        super().__init__(location, shape, keyframe.dtype, chunks, 0, disk_paths, file.watch)
         if len(pages) != math.prod(grid):
-            raise CorruptDataError(f"{label} has {len(pages)} pages, but its shape needs {grid}")
+            raise CorruptDataError(f"{location} has {len(pages)} pages, but its shape needs {grid}")
         self.file, self.grid, self.pages = file, grid, pages
         self.edition = file.path.stat().st_ino
         self.stored_dtype = self.dtype.newbyteorder(keyframe.parent.byteorder)
         self.encoding = (keyframe.compression, keyframe.predictor, keyframe.fillorder)
         if self.encoding != (1, 1, 1) or keyframe.bitspersample != 8 * self.dtype.itemsize:
-            self.why_read_only = f"{label} is a compressed TIFF, which cannot be written in place"
+            self.why_read_only = (
+                f"{location} is a compressed TIFF, which cannot be written in place"
+            )
 
     @property
     def layout(self) -> object:
@@ -135,7 +138,7 @@ class TiffPages(Stored):
         number = int(np.ravel_multi_index(index, self.grid)) if index else 0
         page = self.pages[number]
         if page is None:
-            raise CorruptDataError(f"{self.label}: plane {number} is missing from the file(s)")
+            raise CorruptDataError(f"{self.location}: plane {number} is missing from the file(s)")
         return page
 
     @contextmanager

@@ -17,8 +17,9 @@ from napari_volio.formats.container_folders import CHUNK_NAME
 from napari_volio.formats.keyed_arrays import Description, OneKeyPerChunk, StoredArray
 from napari_volio.formats.writing import ArraySpec
 from napari_volio.storage.files import write_json
+from napari_volio.storage.locations import join_keys
 from napari_volio.storage.paths import some_entries
-from napari_volio.storage.stores.base import DeniedError, Store, join_keys
+from napari_volio.storage.stores.base import DeniedError, Store
 from napari_volio.storage.watching import Watch
 
 FORMAT = "Zarr v2"
@@ -68,10 +69,10 @@ def parse_fill_value(value: Any, dtype: np.dtype[Any]) -> Any:
 
 class Zarr2Array(OneKeyPerChunk):
     def __init__(self, found: StoredArray):
-        metadata, label = found.document.content, found.label
+        metadata, location = found.document.content, found.location
         if not isinstance(metadata["dtype"], str):
-            raise NotAVolumeError(f"{label} holds records")
-        dtype = voxel_dtype(metadata["dtype"], label)
+            raise NotAVolumeError(f"{location} holds records")
+        dtype = voxel_dtype(metadata["dtype"], location)
         fill_value = parse_fill_value(metadata.get("fill_value"), dtype)
         super().__init__(found, metadata["shape"], dtype, metadata["chunks"], fill_value)
         self.stored_dtype = np.dtype(metadata["dtype"])
@@ -79,7 +80,7 @@ class Zarr2Array(OneKeyPerChunk):
         self.codec = metadata.get("compressor")
         self.filters = metadata.get("filters") or []
         for codec in self.filters if self.codec is None else (self.codec, *self.filters):
-            refuse_unsafe(codec["id"], label)
+            refuse_unsafe(codec["id"])
         self.separator = metadata.get("dimension_separator") or self._separator_on_disk()
         if self.separator not in (None, "/", "."):
             raise ValueError(f"{self.separator!r} cannot part a chunk's key")
@@ -93,8 +94,8 @@ class Zarr2Array(OneKeyPerChunk):
 
     @property
     def encoding(self) -> object:
-        with parsing(self.label, "the filters"):
-            filters = [load_codec(config, self.label).get_config() for config in self.filters]
+        with parsing(self.location, "the filters"):
+            filters = [load_codec(config).get_config() for config in self.filters]
         return self.stored_dtype, self.is_fortran, self.codec and self.codec["id"], filters
 
     def is_like(self, other: Stored) -> bool:
@@ -117,7 +118,7 @@ class Zarr2Array(OneKeyPerChunk):
     def decode(self, data: Any, index: Index) -> Voxels:
         limit = self.most_stored_bytes if self.filters else self.chunk_bytes
         for codec in (self.codec, *reversed(self.filters)):
-            data = decompress(codec, data, limit, self.label)
+            data = decompress(codec, data, limit)
         if not isinstance(data, bytes):
             data = ensure_contiguous_ndarray(np.ascontiguousarray(data)).view("u1")
         flat: Voxels = np.frombuffer(data, self.stored_dtype)
@@ -130,9 +131,11 @@ class Zarr2Array(OneKeyPerChunk):
         data: Any = np.ascontiguousarray(chunk.T if self.is_fortran else chunk, self.stored_dtype)
         try:
             for codec in (*self.filters, self.codec):
-                data = compress(codec, data, self.label)
+                data = compress(codec, data)
         except (ValueError, RuntimeError) as error:  # imagecodecs' errors are RuntimeErrors
-            raise DestinationError(f"{self.label}: its codec refuses a chunk: {error}") from error
+            raise DestinationError(
+                f"{self.location}: its codec refuses a chunk: {error}"
+            ) from error
         return data if isinstance(data, bytes) else ensure_contiguous_ndarray(data).view("u1")
 
 

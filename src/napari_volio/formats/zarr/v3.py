@@ -28,7 +28,8 @@ from napari_volio.formats.zarr.v3_codecs import (
     tidy,
 )
 from napari_volio.storage.files import write_json
-from napari_volio.storage.stores.base import ReadSpan, Store, join_keys
+from napari_volio.storage.locations import join_keys
+from napari_volio.storage.stores.base import ReadSpan, Store
 
 FORMAT = "Zarr v3"
 
@@ -51,13 +52,13 @@ def describe(store: Store, prefix: str) -> Description | None:
 
 
 def _open_array(found: StoredArray) -> InStore:
-    metadata, label = found.document.content, found.label
+    metadata, location = found.document.content, found.location
     data_type = metadata["data_type"]
     if not str(data_type).startswith(("bool", "int", "uint", "float")):
-        raise NotAVolumeError(f"{label} holds {data_type}, not real numbers")
+        raise NotAVolumeError(f"{location} holds {data_type}, not real numbers")
     if metadata["chunk_grid"]["name"] != "regular" or metadata.get("storage_transformers"):
-        raise FormatError(f"{label} has an irregular chunk grid or a storage transformer")
-    chain = tidy(metadata["codecs"], len(metadata["shape"]), label)
+        raise FormatError(f"{location} has an irregular chunk grid or a storage transformer")
+    chain = tidy(metadata["codecs"], len(metadata["shape"]), location)
     # With another codec before or after it, a shard can only be decoded whole.
     is_sharded = [codec["name"] for codec in chain] == [SHARDING]
     return (
@@ -68,21 +69,21 @@ def _open_array(found: StoredArray) -> InStore:
 class _Zarr3Array(InStore):
     def __init__(self, found: StoredArray, chunks: Sequence[int], chain: Chain):
         metadata = found.document.content
-        dtype = voxel_dtype(metadata["data_type"], found.label)
+        dtype = voxel_dtype(metadata["data_type"], found.location)
         fill = metadata.get("fill_value")
         if isinstance(fill, str) and fill.startswith("0x"):
             fill_value = np.array(int(fill, 16), f"u{dtype.itemsize}").view(dtype)
         else:
             fill_value = parse_fill_value(fill, dtype)
         super().__init__(found, metadata["shape"], dtype, chunks, fill_value)
-        self.coder = coder_for(chain, self.chunks, self.fill_value, self.label)
-        self.chain = tidy(metadata["codecs"], self.ndim, self.label)
+        self.coder = coder_for(chain, self.chunks, self.fill_value, self.location)
+        self.chain = tidy(metadata["codecs"], self.ndim, self.location)
         keys = metadata["chunk_key_encoding"]
         keys = {"name": keys} if isinstance(keys, str) else keys
         self.key_start, usual = {"default": (("c",), "/"), "v2": ((), ".")}[keys["name"]]
         self.separator = (keys.get("configuration") or {}).get("separator", usual)
         if self.separator not in ("/", "."):
-            raise MetadataError(f"{self.label}: {self.separator!r} cannot part a chunk's key")
+            raise MetadataError(f"{self.location}: {self.separator!r} cannot part a chunk's key")
 
     @property
     def encoding(self) -> object:
@@ -112,17 +113,17 @@ class Zarr3Shards(_Zarr3Array):
 
     def __init__(self, found: StoredArray, sharding: dict[str, Any]):
         super().__init__(found, sharding["chunk_shape"], sharding["codecs"])
-        self.shards = checked_shape(_grid_of(found), "the shard shape", self.label, minimum=1)
+        self.shards = checked_shape(_grid_of(found), "the shard shape", self.location, minimum=1)
         if len(self.shards) != self.ndim or any(np.mod(self.shards, self.chunks)):
-            raise MetadataError(f"{self.label}: shards {self.shards} do not fit {self.chunks}")
+            raise MetadataError(f"{self.location}: shards {self.shards} do not fit {self.chunks}")
         self.per_shard = ceil_divide(self.shards, self.chunks)
         checksums = [codec["name"] for codec in sharding["index_codecs"]].count("crc32c")
         self.index_bytes = 16 * math.prod(self.per_shard) + CHECKSUM_BYTES * checksums
         if self.index_bytes > limits.CHUNK_BYTES:
-            raise LimitError(f"{self.label}: the index of one shard is over the limit of 2 GiB")
+            raise LimitError(f"{self.location}: the index of one shard is over the limit of 2 GiB")
         self.index_is_first = sharding["index_location"] == "start"
         self.index_coder = coder_for(
-            sharding["index_codecs"], (*self.per_shard, 2), np.array(_ABSENT, "u8"), self.label
+            sharding["index_codecs"], (*self.per_shard, 2), np.array(_ABSENT, "u8"), self.location
         )
 
     @property

@@ -8,8 +8,10 @@ import numpy as np
 from napari_volio.arrays.boxes import Shape
 from napari_volio.arrays.sources.base import Voxels
 from napari_volio.errors import FormatError, OptionError
-from napari_volio.formats.codecs import Codec, compress, decompress, refuse_unsafe
+from napari_volio.formats.codecs import compress, decompress, refuse_unsafe
+from napari_volio.formats.writing import Codec
 from napari_volio.limits import MIB
+from napari_volio.storage.locations import Location
 
 SHARDING = "sharding_indexed"
 # The spec's codecs and their settings, with defaults. zarr-python refuses any other key.
@@ -29,7 +31,7 @@ CHECKSUM_BYTES = 4
 Chain = list[dict[str, Any]]
 
 
-def tidy(codecs: list[Any], ndim: int, label: str) -> Chain:
+def tidy(codecs: list[Any], ndim: int, location: Location) -> Chain:
     """The codecs as the spec spells them, with all their settings."""
     tidied = []
     for codec in codecs:
@@ -39,14 +41,14 @@ def tidy(codecs: list[Any], ndim: int, label: str) -> Chain:
         if name in _SETTINGS:
             given = {key: given.get(key, default) for key, default in _SETTINGS[name].items()}
         else:
-            refuse_unsafe(name.removeprefix("numcodecs."), label)
+            refuse_unsafe(name.removeprefix("numcodecs."))
         if name == "transpose" and isinstance(given["order"], str):
             given["order"] = list(range(ndim))[:: -1 if given["order"] == "F" else 1]
         if name == "gzip" and given["level"] < 0:
             given["level"] = 6
         if name == SHARDING:
-            given["codecs"] = tidy(given["codecs"], ndim, label)
-            given["index_codecs"] = tidy(given["index_codecs"], ndim + 1, label)
+            given["codecs"] = tidy(given["codecs"], ndim, location)
+            given["index_codecs"] = tidy(given["index_codecs"], ndim + 1, location)
         tidied.append({"name": name, "configuration": given})
     return tidied
 
@@ -72,7 +74,7 @@ class Coder(Protocol):
     def encode(self, values: Voxels) -> Any: ...
 
 
-def coder_for(chain: Chain, shape: Shape, fill_value: Voxels, label: str) -> Coder:
+def coder_for(chain: Chain, shape: Shape, fill_value: Voxels, location: Location) -> Coder:
     """For chunks of `shape`, and of the type that `fill_value` has."""
     names = [codec["name"] for codec in chain]
     middle = names.index("bytes") if "bytes" in names else None
@@ -81,15 +83,17 @@ def coder_for(chain: Chain, shape: Shape, fill_value: Voxels, label: str) -> Cod
         and set(names[:middle]) <= {"transpose"}
         and set(names[middle + 1 :]) <= {"crc32c", *_COMPRESSORS}
     ):
-        return _SpecCoder(chain, middle, shape, fill_value.dtype, label)
-    return _ZarrPythonCoder(chain, shape, fill_value, label)
+        return _SpecCoder(chain, middle, shape, fill_value.dtype, location)
+    return _ZarrPythonCoder(chain, shape, fill_value, location)
 
 
 class _SpecCoder:
     """Transposes, then plain bytes, then compressors and checksums."""
 
-    def __init__(self, chain: Chain, middle: int, shape: Shape, dtype: np.dtype[Any], label: str):
-        self.dtype, self.label = dtype, label
+    def __init__(
+        self, chain: Chain, middle: int, shape: Shape, dtype: np.dtype[Any], location: Location
+    ):
+        self.dtype, self.location = dtype, location
         self.order = list(range(len(shape)))
         for codec in chain[:middle]:
             self.order = [self.order[axis] for axis in codec["configuration"]["order"]]
@@ -107,7 +111,7 @@ class _SpecCoder:
                 data = _without_checksum(bytes(data))
             else:
                 limit = 2 * self.nbytes + MIB if position else self.nbytes
-                data = decompress(step, data, limit, self.label)
+                data = decompress(step, data, limit)
         chunk = np.frombuffer(data, self.stored_dtype).reshape(self.stored_shape)
         return chunk.transpose(np.argsort(self.order)).astype(self.dtype, copy=False)
 
@@ -120,7 +124,7 @@ class _SpecCoder:
                 plain = memoryview(data).tobytes()
                 data = plain + google_crc32c.value(plain).to_bytes(CHECKSUM_BYTES, "little")
             else:
-                data = compress(step, data, self.label)
+                data = compress(step, data)
         return data
 
 
@@ -143,8 +147,8 @@ def _without_checksum(data: bytes) -> bytes:
 class _ZarrPythonCoder:
     """Has zarr-python read or write an array of a single chunk, in memory."""
 
-    def __init__(self, chain: Chain, shape: Shape, fill_value: Voxels, label: str):
-        self.chain, self.shape, self.fill_value, self.label = chain, shape, fill_value, label
+    def __init__(self, chain: Chain, shape: Shape, fill_value: Voxels, location: Location):
+        self.chain, self.shape, self.fill_value, self.location = chain, shape, fill_value, location
         self.key = "/".join(["c", *"0" * len(shape)])
 
     def _array(self, stored: dict[str, Any]) -> Any:
@@ -170,7 +174,7 @@ class _ZarrPythonCoder:
             import tifffile.zarr
 
             if not hasattr(tifffile.zarr, "register_codec"):
-                raise FormatError(f"{self.label} needs a newer tifffile, for its Zarr codec")
+                raise FormatError(f"{self.location} needs a newer tifffile, for its Zarr codec")
             tifffile.zarr.register_codec()
         if "'imagecodecs_" in names:
             import imagecodecs.zarr
@@ -191,7 +195,7 @@ class _ZarrPythonCoder:
             if name == "crc32c":
                 inner = bytes(inner)[:-CHECKSUM_BYTES]
             elif name in (*_COMPRESSORS, "zlib", "bz2", "lz4", "lzma"):
-                inner = decompress({**codec["configuration"], "id": name}, inner, limit, self.label)
+                inner = decompress({**codec["configuration"], "id": name}, inner, limit)
             else:
                 break
         return data

@@ -15,23 +15,20 @@ import napari
 from napari_volio.arrays.levels import as_labels, holds_ids
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.datasets.built_levels import with_built_levels
-from napari_volio.datasets.locating import locate
+from napari_volio.datasets.locating import is_container_spec, locate
 from napari_volio.datasets.opening import as_read_only, volumes_at
 from napari_volio.editing.interruptions import was_interrupted
 from napari_volio.errors import NotAVolumeError, warn
-from napari_volio.formats import sequences as sequence
-from napari_volio.formats.container_folders import METADATA_FILES
-from napari_volio.formats.registry import format_of, is_container_spec
+from napari_volio.formats.registry import format_by_suffix, format_of, stands_for_its_folder
+from napari_volio.formats.sequences import has_sequence_suffix
 from napari_volio.gui.layers.building import LayerData, layer_count, layer_data, refresh_layers
 from napari_volio.gui.messages import show_warning
-from napari_volio.storage.locations import absolute, is_url, without_credentials
+from napari_volio.storage.locations import Location, is_url, without_credentials
 
 Paths = str | Sequence[str]
 
 MOST_LAYERS = 32
 _COUNTED = 10_000
-# A file with such a name is meant for us even if it is damaged, and then we say so.
-OUR_SUFFIXES = (".zarr", ".n5", ".h5", ".hdf", ".hdf5", ".ims", *sequence.SUFFIXES)
 
 
 def get_reader(path: Paths) -> Callable[[Paths], list[LayerData]] | None:
@@ -44,24 +41,24 @@ def _as_list(path: Paths) -> list[str]:
 
 
 def _is_sequence(paths: list[str]) -> bool:
-    return len(paths) > 1 and all(
-        p.lower().endswith(sequence.SUFFIXES) and not is_url(p) for p in paths
-    )
+    return len(paths) > 1 and all(has_sequence_suffix(p) and not is_url(p) for p in paths)
 
 
 def _is_ours(text: str) -> bool:
-    if is_url(text):
-        return not without_credentials(text).lower().endswith(OUR_SUFFIXES[2:])
-    path = absolute(text)
-    if path.name in (*METADATA_FILES, ".zmetadata"):
+    """A file with a format's own suffix is meant for us even if it is damaged: then we say so."""
+    location = Location.of(text)
+    if location.is_remote:
+        meant = format_by_suffix(location.file_name)
+        return meant is None or meant.is_read_remotely
+    path = location.path
+    if stands_for_its_folder(path.name):
         path = path.parent
-    if path.suffix.lower() in OUR_SUFFIXES:
+    if format_by_suffix(path.name):
         return True
     try:
         if not path.exists():
-            return glob.has_magic(text) or any(
-                p.suffix.lower() in OUR_SUFFIXES for p in path.parents
-            )
+            is_inside_ours = any(format_by_suffix(parent.name) for parent in path.parents)
+            return glob.has_magic(text) or is_inside_ours
         return is_container_spec(path) or format_of(path) is not None
     except OSError:
         return False

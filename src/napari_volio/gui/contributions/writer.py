@@ -10,8 +10,8 @@ import napari
 
 from napari_volio.errors import CancelledError
 from napari_volio.export.batch import plan_outputs, refuse_to_touch_sources
+from napari_volio.export.destinations.base import ExportOptions
 from napari_volio.export.destinations.registry import holds_one_image
-from napari_volio.export.exporting import export_roi
 from napari_volio.export.regions.region import Region
 from napari_volio.gui.layers.building import LayerData
 from napari_volio.gui.layers.volumes import volume_from
@@ -39,7 +39,5 @@ def write_layers(path: str, layers: Sequence[LayerData]) -> list[str]:
     if can_ask and not confirm("Replace " + ", ".join(taken) + "?"):
         raise CancelledError(f"{path} was not saved")
     for output in outputs:
-        export_roi(
-            output.array, None, output.filename, output.name, overwrite=can_ask or is_confirmed
-        )
+        output.write(ExportOptions(overwrite=can_ask or is_confirmed))
     return [path]

@@ -108,12 +108,14 @@ def _name(volume: Multiscale) -> str:
     if origin is None:
         return stated or "volume"
     path = origin.ds_name.removeprefix("volumes/")
-    if volume[0].placement.convention == "BigDataViewer" and "/" not in path:
+    if volume.info.is_known_by_name:
         path = stated or path
     elif not path.strip("0123456789/") or path == "exported_data":
-        unnamed = stated in (None, "Image0", origin.stem) or str(stated).startswith(origin.stem)
+        unnamed = stated in (None, "Image0", origin.location.stem) or str(stated).startswith(
+            origin.location.stem
+        )
         parts = (
-            origin.stem,
+            origin.location.stem,
             (path if path.strip("0") and path[0].isdigit() else "") if unnamed else stated,
         )
         path = " ".join(filter(None, parts))

@@ -68,7 +68,7 @@ def with_shared_unit(volumes: Sequence[Multiscale]) -> list[Multiscale]:
 
     def adopt(volume: Multiscale) -> Multiscale:
         old = volume[0].placement
-        if any(old.units) or old.convention not in ("daisy", "funlib", "napari-volio", "Paintera"):
+        if any(old.units) or not old.unit_is_implied:
             return volume
         return volume.moved_to(
             replace(old, units=tuple(None if a == "t" else unit for a in old.axes))

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from napari_volio.datasets.opening import stored_volume
 from napari_volio.datasets.overrides import Overrides
 from napari_volio.errors import OptionError
 from napari_volio.export.batch import Output
+from napari_volio.export.destinations.base import ExportOptions
 from napari_volio.geometry.units import is_length, unit_symbol
 from napari_volio.gui.layers.layer_source import LayerSource
 
@@ -23,7 +23,11 @@ def _listed(values: Iterable[float]) -> str:
     return ",".join(str(int(value) if value == int(value) else value) for value in values)
 
 
-def export_command(output: Output, shown: LayerSource | None, options: Mapping[str, Any]) -> str:
+def _sizes(sizes: float | Iterable[float] | None) -> str | None:
+    return None if sizes is None else _listed(sizes if isinstance(sizes, Iterable) else [sizes])
+
+
+def export_command(output: Output, shown: LayerSource | None, options: ExportOptions) -> str:
     array, origin = output.array, output.array.origin
     if output.region.outline:
         raise OptionError(
@@ -57,10 +61,10 @@ def export_command(output: Output, shown: LayerSource | None, options: Mapping[s
         flags["voxel-size"] = _listed(stored.voxel_size * stretch)
         flags["offset"] = _listed(array.offset - (expected.offset - stored[0].offset) * stretch)
         flags["unit"] = unit_symbol(array.units[-1]) if is_length(array.units[-1]) else None
-    flags["codec"] = options["compressor"] if options["compressor"] != "default" else None
-    flags["zarr-format"] = 3 if options["zarr_format"] == 3 else None
-    flags |= {key: _listed(options[key] or ()) or None for key in ("chunks", "shards")}
-    words = ["volio", "export", origin.label, str(output.filename), "--voxels"]
+    flags["codec"] = options.compressor if options.compressor != "default" else None
+    flags["zarr-format"] = 3 if options.zarr_format == 3 else None
+    flags |= {"chunks": _sizes(options.chunks), "shards": _sizes(options.shards)}
+    words = ["volio", "export", str(origin.location), str(output.filename), "--voxels"]
     words += [f"--{key}={value}" for key, value in flags.items() if value is not None]
     words += ["--labels" if array.info.is_labels else "--image"]
-    return shlex.join(words + ["--no-pyramid"] * (not options["pyramid"]))
+    return shlex.join(words + ["--no-pyramid"] * (not options.pyramid))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import napari
 from magicgui.widgets import (
@@ -24,11 +24,13 @@ from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.datasets.listing import format_numbers, format_size
 from napari_volio.errors import CancelledError, OptionError, RoiError, VolioError
 from napari_volio.export.batch import NAME_TEMPLATE, Output, plan_outputs, refuse_to_touch_sources
-from napari_volio.export.exporting import export_roi
+from napari_volio.export.destinations.base import ExportOptions
+from napari_volio.export.destinations.registry import OUTPUT_FORMATS, usual_suffixes
 from napari_volio.export.publishing import disk_paths_of
 from napari_volio.export.regions.lists import save_regions
 from napari_volio.export.regions.ranges import parse_numbers
-from napari_volio.formats.codecs import NAMED_CODECS
+from napari_volio.export.running import Progress
+from napari_volio.formats.writing import NAMED_CODECS
 from napari_volio.gui.contributions.reader import MOST_LAYERS
 from napari_volio.gui.layers.building import add_layers, layer_data
 from napari_volio.gui.layers.layer_source import layer_source_of
@@ -40,7 +42,7 @@ from napari_volio.gui.widgets.jobs import JobBar
 from napari_volio.gui.widgets.region_picker import RegionPicker, follow_layers, volume_layers
 
 _PREVIEWED = 50
-_FILTER = "Zarr (*.zarr);;N5 (*.n5);;HDF5 (*.h5);;OME-TIFF (*.ome.tif)"
+_FILTER = ";;".join(f"{row.name} (*{row.suffixes[0]})" for row in OUTPUT_FORMATS)
 
 
 class ExportWidget(Container):
@@ -56,7 +58,7 @@ class ExportWidget(Container):
             viewer, lambda: list(self.layers.value), self._preview_timer.start
         )
         self.destination = FileEdit(mode="w", label="Save to", filter=_FILTER)
-        self.destination.line_edit.native.setPlaceholderText(".zarr, .n5, .h5, .ome.tif")
+        self.destination.line_edit.native.setPlaceholderText(usual_suffixes())
         self.destination.choose_btn.text = "…"
         self.template = LineEdit(
             value=NAME_TEMPLATE, label="Name", tooltip="Use {roi}, {layer}, {index}"
@@ -117,7 +119,7 @@ class ExportWidget(Container):
             raise OptionError("choose the layers to export")
         regions = self.picker.regions()
         if not (filename or self.destination.value.name):
-            raise OptionError("choose where to save: a name ending in .zarr, .n5, .h5 or .ome.tif")
+            raise OptionError(f"choose where to save: a name ending in one of {usual_suffixes()}")
         volumes = {layer.name: volume_of(layer) for layer in self.layers.value}
         filename = filename or self.destination.value
         outputs, missed = plan_outputs(
@@ -134,7 +136,8 @@ class ExportWidget(Container):
             self.preview.native.setPlainText(str(error))
             return
         lines = [
-            f"{item.name}: {format_numbers(item.array.shape, '×')}, {format_size(item.array.source.nbytes)}"
+            f"{item.name}: {format_numbers(item.array.shape, '×')}, "
+            f"{format_size(item.array.source.nbytes)}"
             for item in outputs[:_PREVIEWED]
         ]
         if len(outputs) > 1:
@@ -142,15 +145,15 @@ class ExportWidget(Container):
             lines.insert(0, f"{len(outputs)} outputs, {total} before compression")
         self.preview.native.setPlainText("\n".join([*lines, *missed[:_PREVIEWED]]))
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self) -> ExportOptions:
         shards = parse_numbers(self.shards.value, "shards")
-        return {
-            "pyramid": self.pyramid.value,
-            "compressor": self.codec.value,
-            "chunks": parse_numbers(self.chunks.value, "chunks"),
-            "shards": shards,
-            "zarr_format": 3 if shards else self.zarr_format.value,
-        }
+        return ExportOptions(
+            pyramid=self.pyramid.value,
+            compressor=self.codec.value,
+            chunks=parse_numbers(self.chunks.value, "chunks"),
+            shards=shards,
+            zarr_format=3 if shards else self.zarr_format.value,
+        )
 
     @notifying
     def export(self) -> None:
@@ -172,7 +175,7 @@ class ExportWidget(Container):
         self.job.start(partial(self._write, outputs, set(taken), options), self._finished)
 
     def _write(
-        self, outputs: list[Output], taken: set[str], options: dict[str, Any]
+        self, outputs: list[Output], taken: set[str], options: ExportOptions
     ) -> list[Multiscale]:
         results = []
         for index, output in enumerate(outputs):
@@ -181,15 +184,9 @@ class ExportWidget(Container):
                 self.job.report(index + done / total, len(outputs))
 
             try:
-                result = export_roi(
-                    output.array,
-                    None,
-                    output.filename,
-                    output.name,
-                    overwrite=output.label in taken,
-                    progress=report,
-                    cancel=self.job.cancel,
-                    **options,
+                result = output.write(
+                    replace(options, overwrite=output.label in taken),
+                    Progress(report, self.job.cancel),
                 )
             except CancelledError:
                 raise CancelledError(f"Cancelled after {index} of {len(outputs)} outputs") from None

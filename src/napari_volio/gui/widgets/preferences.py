@@ -5,16 +5,12 @@ import json
 
 from napari.settings import get_settings
 
-from napari_volio.gui.contributions.reader import OUR_SUFFIXES
+from napari_volio.gui.contributions.patterns import preferred_patterns
 from napari_volio.storage.files import write_json
 from napari_volio.storage.locations import without_credentials
 from napari_volio.storage.paths import cache_folder
 
 _RECENT = 12
-_PATTERNS = [
-    *(f"*{suffix}" for suffix in (*OUR_SUFFIXES, ".zarray", ".zattrs", ".zgroup")),
-    *("*zarr.json", "*attributes.json", "*.zarr/*", "*.n5/*", "*.zarr.zip", "*.ozx", "*.tar"),
-]
 
 
 def recent_paths() -> list[str]:
@@ -33,5 +29,5 @@ def prefer_our_reader() -> None:
     plugins = get_settings().plugins
     plugins.extension2reader = {
         **plugins.extension2reader,
-        **dict.fromkeys(_PATTERNS, "napari-volio"),
+        **dict.fromkeys(preferred_patterns(), "napari-volio"),
     }

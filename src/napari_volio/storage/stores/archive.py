@@ -7,6 +7,7 @@ import zipfile
 
 from napari_volio.errors import ConflictError, CorruptDataError
 from napari_volio.storage.files import EVERYTHING, open_file, read_at
+from napari_volio.storage.locations import Location
 from napari_volio.storage.stores.base import FolderIndex, Store
 from napari_volio.storage.watching import Stamp
 
@@ -20,9 +21,9 @@ class ZipStore(Store):
 
     kind = "a zip file"
 
-    def __init__(self, location: str):
+    def __init__(self, location: Location):
         super().__init__(location)
-        with open_file(location) as file:
+        with open_file(location.path) as file:
             self._version = _version_of(file)
             try:
                 members = zipfile.ZipFile(file).infolist()
@@ -37,13 +38,13 @@ class ZipStore(Store):
         if member is None:
             return None
         start, stop, _ = span.indices(member.file_size)
-        with open_file(self.location) as file:
+        with open_file(self.location.path) as file:
             if _version_of(file) != self._version:
                 raise ConflictError(f"{self.location} has been replaced; open it again")
             header = read_at(file, member.header_offset, _MEMBER_HEADER.size)
             mark, name_length, extra_length = _MEMBER_HEADER.unpack(header)
             if mark != b"PK\3\4" or member.flag_bits & _ENCRYPTED:
-                raise CorruptDataError(f"{self.label(key)} is damaged or encrypted")
+                raise CorruptDataError(f"{self.location / key} is damaged or encrypted")
             data_start = file.seek(name_length + extra_length, os.SEEK_CUR)
             if member.compress_type == zipfile.ZIP_STORED and stop - start < member.file_size:
                 return read_at(file, data_start + start, stop - start)

@@ -10,7 +10,7 @@ from napari_volio import limits
 from napari_volio.errors import RemoteError
 from napari_volio.storage.documents import parse_json
 from napari_volio.storage.files import EVERYTHING
-from napari_volio.storage.locations import without_credentials
+from napari_volio.storage.locations import Location
 from napari_volio.storage.watching import Watch
 
 T = TypeVar("T")
@@ -31,21 +31,14 @@ class Document(NamedTuple):
     written: object  # changes when it is written anew, even with the same content
 
 
-def join_keys(*keys: str) -> str:
-    return "/".join(filter(None, keys))
-
-
 class Store(ABC):
     """Keys and their bytes. A store holds nothing open, so it pickles and forks."""
 
     is_remote = False
     kind = ""
 
-    def __init__(self, location: str):
+    def __init__(self, location: Location):
         self.location = location
-
-    def label(self, key: str = "") -> str:
-        return join_keys(without_credentials(self.location).rstrip("/"), key)
 
     @abstractmethod
     def get(self, key: str, span: slice = EVERYTHING) -> bytes | None:
@@ -70,7 +63,9 @@ class Store(ABC):
     def document(self, key: str) -> Document | None:
         """The JSON object at `key`; None if there is no such key."""
         data = self.get_at_most(key, limits.METADATA_BYTES)
-        return None if data is None else Document(parse_json(data, self.label(key)), Watch(), None)
+        return (
+            None if data is None else Document(parse_json(data, self.location / key), Watch(), None)
+        )
 
     def watch_for(self, key: str) -> Watch:
         """A watch that notices if `key`, which is absent, appears. Not every store has one."""
@@ -82,7 +77,7 @@ class Store(ABC):
 
     def disk_paths(self, key: str) -> tuple[Path, ...]:
         """The local files or folders that hold `key`."""
-        return () if self.is_remote else (self.path(key) or Path(self.location).resolve(),)
+        return () if self.is_remote else (self.path(key) or self.location.path.resolve(),)
 
 
 class FolderIndex:

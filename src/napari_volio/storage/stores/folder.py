@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from napari_volio.errors import CorruptDataError
 from napari_volio.storage.files import EVERYTHING, open_file, read_span
+from napari_volio.storage.locations import Location
 from napari_volio.storage.stores.base import Document, ReadSpan, Store
 from napari_volio.storage.watching import Watch, stamp
 
@@ -18,13 +19,13 @@ T = TypeVar("T")
 class FolderStore(Store):
     kind = "a folder"
 
-    def __init__(self, location: str):
+    def __init__(self, location: Location):
         super().__init__(location)
         # The folders that had metadata. If one goes, the watch over that metadata says so.
         self._watched: set[str] = set()
 
     def _open(self, key: str) -> io.FileIO | None:
-        path = f"{self.location}/{key}"
+        path = f"{self.location.address}/{key}"
         try:
             return open_file(path)
         except (FileNotFoundError, NotADirectoryError):
@@ -34,11 +35,11 @@ class FolderStore(Store):
     def _refuse_broken_link(self, key: str) -> None:
         """A link to a disk that is gone must not pass for unwritten chunks."""
         while key:
-            path = f"{self.location}/{key}"
+            path = f"{self.location.address}/{key}"
             if os.path.islink(path) and not os.path.exists(path):
                 raise CorruptDataError(f"{path} is a link to a missing file")
             key = key.rpartition("/")[0]
-            if key in self._watched or os.path.isdir(f"{self.location}/{key}"):
+            if key in self._watched or os.path.isdir(f"{self.location.address}/{key}"):
                 return
 
     def get(self, key: str, span: slice = EVERYTHING) -> bytes | None:
@@ -56,7 +57,7 @@ class FolderStore(Store):
             return read(partial(read_span, file), partial(read_span, file))
 
     def document(self, key: str) -> Document | None:
-        path = f"{self.location}/{key}"
+        path = f"{self.location.address}/{key}"
         written = stamp(path)
         watch = Watch.of_stamp(path, written)
         found = super().document(key)
@@ -66,11 +67,11 @@ class FolderStore(Store):
         return Document(found.content, watch, written)
 
     def watch_for(self, key: str) -> Watch:
-        return Watch.of_stamp(f"{self.location}/{key}", None)
+        return Watch.of_stamp(f"{self.location.address}/{key}", None)
 
     def folders(self, prefix: str) -> list[str]:
-        with os.scandir(Path(self.location, prefix)) as entries:
+        with os.scandir(Path(self.location.address, prefix)) as entries:
             return [entry.name for entry in entries if os.path.isdir(entry)]
 
     def path(self, key: str) -> Path:
-        return Path(os.path.realpath(Path(self.location, key)))
+        return Path(os.path.realpath(Path(self.location.address, key)))

@@ -17,7 +17,8 @@ from napari_volio.storage import retrying
 from napari_volio.storage.documents import parse_json
 from napari_volio.storage.files import EVERYTHING
 from napari_volio.storage.forks import cached_property, per_process
-from napari_volio.storage.stores.base import DeniedError, Document, ReadSpan, Store, join_keys
+from napari_volio.storage.locations import Location, join_keys
+from napari_volio.storage.stores.base import DeniedError, Document, ReadSpan, Store
 from napari_volio.storage.watching import Watch
 
 T = TypeVar("T")
@@ -54,7 +55,7 @@ class HttpStore(Store):
     is_remote = True
     kind = "a server"
 
-    def __init__(self, location: str):
+    def __init__(self, location: Location):
         super().__init__(location)
         self._indices: dict[str, Reply] = {}
 
@@ -63,7 +64,7 @@ class HttpStore(Store):
 
     def url_of(self, key: str) -> str:
         """Where to ask for `key`."""
-        parts = urlsplit(self.location)
+        parts = urlsplit(self.location.address)
         return urlunsplit(parts._replace(path=join_keys(parts.path.rstrip("/"), quote(key))))
 
     def signer(self) -> Any:
@@ -88,12 +89,12 @@ class HttpStore(Store):
         watch = Watch()
         watch.is_costly = True
         watch.add(key, partial(self._look_at, key), _fingerprint(reply))
-        return Document(parse_json(reply.body, self.label(key)), watch, reply.modified)
+        return Document(parse_json(reply.body, self.location / key), watch, reply.modified)
 
     def _look_at(self, key: str) -> object:
         reply = self._get_metadata(key)
         if reply is None:
-            raise RemoteError(f"{self.label(key)} is no longer on the server, or is denied")
+            raise RemoteError(f"{self.location / key} is no longer on the server, or is denied")
         return _fingerprint(reply)
 
     def _get_metadata(self, key: str) -> Reply | None:
@@ -131,7 +132,7 @@ class HttpStore(Store):
                 reply = self._get(key, span)
                 if reply is None or (index and reply[1:] != index[1:]):
                     self._indices.pop(key, None)
-                    raise _ReplacedError(f"{self.label(key)} keeps changing on the server")
+                    raise _ReplacedError(f"{self.location / key} keeps changing on the server")
                 return reply.body
 
             return read(read_index, read_rest)
@@ -141,23 +142,23 @@ class HttpStore(Store):
         )
 
     def _get(self, key: str, span: slice, limit: int = limits.CHUNK_BYTES) -> Reply | None:
-        return self.request(self.url_of(key), self.label(key), span, limit)
+        return self.request(self.url_of(key), self.location / key, span, limit)
 
-    def request(self, url: str, label: str, span: slice, limit: int) -> Reply | None:
+    def request(self, url: str, location: Location, span: slice, limit: int) -> Reply | None:
         """GET `span` of `url`, by the retry rule. None for "not found".
 
         Raises
         ------
         RemoteError
-            For any other failure. It names `label`, and never the URL's credentials.
+            For any other failure. It names `location`, and never the URL's credentials.
         """
         return retrying.retry(
-            partial(self._request_once, url, label, span, limit),
+            partial(self._request_once, url, location, span, limit),
             lambda error: isinstance(error, _PassingError),
             retrying.SERVER,
         )
 
-    def _request_once(self, url: str, label: str, span: slice, limit: int) -> Reply | None:
+    def _request_once(self, url: str, location: Location, span: slice, limit: int) -> Reply | None:
         headers = {}
         if span != EVERYTHING:
             last = "" if span.stop is None else span.stop - 1
@@ -174,17 +175,17 @@ class HttpStore(Store):
                         break
         except requests.RequestException as error:
             # Its own message would repeat the URL's credentials.
-            raise _PassingError(f"{label}: no answer ({type(error).__name__})") from None
+            raise _PassingError(f"{location}: no answer ({type(error).__name__})") from None
         status = response.status_code
         if status == 404:
             return None
         if status not in (200, 206):
-            message = f"{label}: the server answered {status} {response.reason}"
+            message = f"{location}: the server answered {status} {response.reason}"
             if status in _PASSING_STATUSES:
                 raise _PassingError(message)
             raise DeniedError(message) if status == 403 else RemoteError(message)
         if status == 206 and not _is_range(response.headers.get("Content-Range", ""), span, body):
-            raise RemoteError(f"{label}: the server sent other bytes than were asked for")
+            raise RemoteError(f"{location}: the server sent other bytes than were asked for")
         data = bytes(body if status == 206 or span == EVERYTHING else body[span])
         return Reply(data, response.headers.get("ETag"), response.headers.get("Last-Modified"))
 

@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 
 from napari_volio.errors import CorruptDataError, FormatError
 from napari_volio.storage.files import EVERYTHING
-from napari_volio.storage.locations import is_url, without_credentials
+from napari_volio.storage.locations import Location, is_url
 from napari_volio.storage.stores.base import FolderIndex, Store
 from napari_volio.storage.stores.folder import FolderStore
 
@@ -21,7 +21,7 @@ from napari_volio.storage.stores.folder import FolderStore
 class ReferenceStore(Store):
     kind = "a reference file"
 
-    def __init__(self, location: str, document: dict[str, Any]):
+    def __init__(self, location: Location, document: dict[str, Any]):
         super().__init__(location)
         if document.get("gen"):
             raise FormatError(f"{location} generates references ('gen'), which is not supported")
@@ -36,12 +36,12 @@ class ReferenceStore(Store):
 
             parts = urlsplit(target)
             folder, _, name = parts.path.rpartition("/")
-            return remote_store(urlunsplit(parts._replace(path=folder))), unquote(name)
+            return remote_store(Location(urlunsplit(parts._replace(path=folder)))), unquote(name)
         target = re.sub(r"^file://(/(?=[A-Za-z]:))?", "", target)
-        path = Path(self.location).parent / target
+        path = self.location.path.parent / target
         if not path.exists():
-            path = Path(self.location).parent / unquote(target)
-        return FolderStore(str(path.parent)), path.name
+            path = self.location.path.parent / unquote(target)
+        return FolderStore(Location.of(path.parent)), path.name
 
     def get(self, key: str, span: slice = EVERYTHING) -> bytes | None:
         reference = self._references.get(key)
@@ -56,8 +56,8 @@ class ReferenceStore(Store):
         store, name = self._target(target)
         data = store.get(name, slice(extent[0], sum(extent)) if extent else EVERYTHING)
         if data is None or (extent and len(data) != extent[1]):
-            where = without_credentials(store.label(name))
-            raise CorruptDataError(f"{self.label(key)} refers to {where}, missing or too short")
+            where = store.location / name
+            raise CorruptDataError(f"{self.location / key} refers to {where}, missing or too short")
         return data[span]
 
     def folders(self, prefix: str) -> list[str]:

@@ -11,16 +11,17 @@ from napari_volio import limits
 from napari_volio.errors import LimitError, RemoteError, parsing
 from napari_volio.storage.files import EVERYTHING
 from napari_volio.storage.forks import per_process
-from napari_volio.storage.stores.base import DeniedError, join_keys
+from napari_volio.storage.locations import Location, join_keys
+from napari_volio.storage.stores.base import DeniedError
 from napari_volio.storage.stores.http import HttpStore
 
 _READ_ONLY = "https://www.googleapis.com/auth/devstorage.read_only"
 
 
-def remote_store(url: str) -> HttpStore:
+def remote_store(location: Location) -> HttpStore:
     """The store for an http(s), s3 or gs URL."""
-    scheme = urlsplit(url).scheme.lower()
-    return {"s3": S3Store, "gs": GoogleStore}.get(scheme, HttpStore)(url)
+    scheme = urlsplit(location.address).scheme.lower()
+    return {"s3": S3Store, "gs": GoogleStore}.get(scheme, HttpStore)(location)
 
 
 class BucketStore(HttpStore):
@@ -32,7 +33,7 @@ class BucketStore(HttpStore):
         raise NotImplementedError
 
     def _bucket_and_key(self, key: str) -> tuple[str, str]:
-        parts = urlsplit(self.location)
+        parts = urlsplit(self.location.address)
         bucket_url = self.bucket_url(parts.hostname or "")
         return bucket_url, join_keys(unquote(parts.path).strip("/"), key)
 
@@ -47,12 +48,12 @@ class BucketStore(HttpStore):
         for _ in range(limits.NODES // 100):  # a page has up to 1,000 entries
             url = f"{bucket_url}/?{urlencode(query, quote_via=quote)}"
             try:
-                reply = self.request(url, self.label(prefix), EVERYTHING, limits.METADATA_BYTES)
+                reply = self.request(url, self.location / prefix, EVERYTHING, limits.METADATA_BYTES)
             except DeniedError:
                 return []
             if reply is None:
                 return []
-            with parsing(self.label(prefix), "the bucket's listing"):
+            with parsing(self.location / prefix, "the bucket's listing"):
                 page = ElementTree.fromstring(reply.body)
             for item in page.iterfind("{*}CommonPrefixes/{*}Prefix"):
                 names.append((item.text or "").rstrip("/").rpartition("/")[2])
@@ -60,7 +61,7 @@ class BucketStore(HttpStore):
             if not token:
                 return names
             query["continuation-token"] = token
-        raise LimitError(f"{self.label(prefix)} has over {limits.NODES} entries")
+        raise LimitError(f"{self.location / prefix} has over {limits.NODES} entries")
 
 
 class S3Store(BucketStore):

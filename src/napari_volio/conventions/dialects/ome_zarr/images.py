@@ -93,7 +93,7 @@ def _level(
     stated_axes = _axes(multiscale, entry, node.source.ndim)
     axes = [parse_axis(axis["name"], axis.get("type")) for axis in stated_axes]
     own = entry.get("coordinateTransformations") or []
-    chain = Chain(group.label)
+    chain = Chain(group.location)
     chain.extend(own)
     states_position = chain.translation is not None or entry is multiscale["datasets"][0]
     system = _system(own[-1].get("output")) if own else None

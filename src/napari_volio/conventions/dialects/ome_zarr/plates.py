@@ -63,7 +63,7 @@ class _Plate:
             *[1] * (len(sample[0].shape) - 2),
             *map(math.prod, zip(counts, self._in_well, strict=True)),
         )
-        origin = Origin(self.root.container, self.root.path, 0, self.root.disk_paths)
+        origin = Origin(self.root.location, 0, self.root.disk_paths)
         arrays = []
         for depth, level in enumerate(sample):
             # Rounded level sizes would otherwise add up from well to well.
@@ -83,7 +83,7 @@ class _Plate:
         well = self.root.get(self.wells[row, column]) if (row, column) in self.wells else None
         if well is None:
             return None
-        with parsing(well.label, "the well"):
+        with parsing(well.location, "the well"):
             fields = _fields(well)[down * self._in_well[1] + across :]
             group = well.get(f"{fields[0]}/{self.inner}") if fields else None
             if group is None or (self.inner and "multiscales" not in metadata(group)):

@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_volio.errors import warn
+from napari_volio.storage.locations import Location
 
 
 class Chain:
     """A scale, then a translation, then whatever cannot be folded into those. None if unstated."""
 
-    def __init__(self, label: str):
-        self.label = label
+    def __init__(self, location: Location):
+        self.location = location
         self.scale: list[Any] | None = None
         self.translation: list[Any] | None = None
         self.affine: NDArray[np.float64] | None = None
@@ -26,7 +27,9 @@ class Chain:
             elif kind in ("scale", "translation", "affine", "rotation") and kind in transform:
                 self._apply(kind, transform[kind])
             elif kind != "identity":
-                warn(f"{self.label}: its {kind} transformation is not given inline; not using it")
+                warn(
+                    f"{self.location}: its {kind} transformation is not given inline; not using it"
+                )
 
     def _apply(self, kind: str, values: Any) -> None:
         if self.affine is not None or kind in ("affine", "rotation"):

@@ -179,11 +179,11 @@ def test_one_thread_reads_while_another_writes(tmp_path, name):
 def test_a_reader_who_waits_for_a_writer_does_not_keep_it_from_reading(tmp_path):
     code = """
 import faulthandler, pathlib, threading, time
-from napari_volio.formats import hdf5
+from napari_volio.datasets.locating import locate
 from napari_volio.storage.locks import lock_beside, locked
 faulthandler.dump_traceback_later(60, exit=True)
 path = pathlib.Path(sys.argv[1]).resolve()
-reader = threading.Thread(target=hdf5.open_file(path).names)
+reader = threading.Thread(target=locate(path).root.names)
 with locked(lock_beside(path)):
     reader.start()
     time.sleep(0.2)

@@ -1,11 +1,6 @@
 import multiprocessing
 import os
-import pickle
-import subprocess
-import sys
 
-import dask.array as da
-import funlib.geometry as funlib
 import h5py
 import numpy as np
 import pytest
@@ -18,28 +13,6 @@ from napari_volio import Array, Roi, open_ds, prepare_ds
 
 ROI = Roi((-80, 6, 10), (400, 128, 96))
 SIZE = (40, 4, 4)
-
-
-def test_world_indexing():
-    data = noise((2, 10, 32, 24))
-    array = Array(data.copy(), ROI, SIZE)
-    part = funlib.Roi((0, 14, 18), (80, 8, 12))
-    assert (array.n_channel_dims, array.translation) == (1, (-60, 8, 12))
-    np.testing.assert_array_equal(array[part].to_ndarray(), data[:, 2:4, 2:4, 2:5])
-    np.testing.assert_array_equal(array[0, 17, 18], data[:, 2, 2, 2])
-    array[part] = 7
-    assert (array.data[:, 2:4, 2:4, 2:5] == 7).all() and (array.data == 7).sum() >= 24
-    padded = array.to_ndarray(ROI.grow((40, 0, 0), None), fill_value=0)
-    assert not padded[:, 0].any() and np.array_equal(padded[:, 1:], array.data)
-    assert array.intersect(Roi((280, 0, 0), (999, 999, 999))).shape == (2, 1, 32, 24)
-
-
-@pytest.mark.parametrize("roi", [Roi((-120, 6, 10), (80, 4, 4)), Roi((-80, 7, 10), (40, 4, 4))])
-def test_writes_outside_or_off_the_grid_are_refused(roi):
-    array = Array(np.zeros((10, 32, 24)), ROI, SIZE)
-    with pytest.raises(volio.RoiError):
-        array[roi] = 1
-    assert not array.data.any()
 
 
 @pytest.mark.parametrize("compressor", ["default", None, "zstd", {"id": "blosc", "cname": "lz4"}])
@@ -158,32 +131,19 @@ def test_worker_processes_that_share_a_chunk_lose_nothing(tmp_path, version, met
     assert array.to_ndarray()[:, 0, 0].tolist() == list(range(1, 11))
 
 
-def test_the_dask_view_is_a_correct_dask_array(tmp_path, reads):
-    data = noise((10, 32, 24))
-    view = open_ds(write_zarr(tmp_path / "a.zarr", "a", data)).to_dask()
-    part = view[2:9][::-2, 3, ..., None]
-    assert isinstance(part, da.Array) and not reads
-    np.testing.assert_array_equal(part, data[2:9][::-2, 3, ..., None])
-    assert (view * 2 + 1).sum().compute() == (data * 2 + 1).sum()
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(view))[3], data[3])
-    np.testing.assert_array_equal(view[[1, 5]].T, data[[1, 5]].T)
-    copy = view.copy()
-    view[1, 2:4] = 0
-    view[view > 100] = 100
-    expected = np.minimum(data, 100)
-    expected[1, 2:4] = 0
-    np.testing.assert_array_equal(view[1], expected[1])
-    np.testing.assert_array_equal(copy, data)
-
-
-def test_importing_loads_neither_napari_nor_qt():
-    code = "import sys, napari_volio.cli; print([*{'napari', 'qtpy'} & {*sys.modules}])"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
-
-
 @pytest.mark.parametrize(("side", "size"), [(32, 1), (64, 2)])
 def test_a_dataset_called_like_a_level_is_still_what_was_asked_for(tmp_path, side, size):
     prepare_ds(tmp_path / "a.zarr", "s0", Roi((0, 0), (64, 64)), (1, 1), "u1")
     roi = Roi((6, 6), (side, side))
     array = prepare_ds(tmp_path / "a.zarr", "s1", roi, (size, size), "u1", units="nm")
     assert (array.roi, array.voxel_size, array.units[0]) == (roi, (size, size), "nanometer")
+
+
+def test_numpy_integers_are_whole_numbers(tmp_path):
+    sizes = {"chunks": np.int64(4), "shards": np.int32(8)}
+    prepare_ds(tmp_path / "a.zarr", "a", ROI, SIZE, "u1", **sizes)
+    source = Array(noise((10, 32, 24)), ROI, SIZE)
+    volio.export_roi(source, None, tmp_path / "a.zarr", "b", **sizes)
+    for name in ("a", "b/s0"):
+        stored = zarr.open_array(tmp_path / "a.zarr" / name)
+        assert (stored.chunks, stored.shards) == ((4, 4, 4), (8, 8, 8))

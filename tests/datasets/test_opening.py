@@ -19,7 +19,7 @@ from napari_volio import limits, list_datasets, open_ds
 from napari_volio.gui.contributions.reader import get_reader
 
 DATA = w.noise((6, 12, 12))
-CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
+CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
 
 
 @pytest.mark.skipif(not CORPUS.is_dir(), reason="the public test files are not beside the project")

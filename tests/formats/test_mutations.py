@@ -1,6 +1,5 @@
 """Whatever is done to a file, our parsers end in our own errors."""
 
-import contextlib
 import copy
 import json
 import random
@@ -8,6 +7,7 @@ import random
 import numpy as np
 import pytest
 import writers as w
+from convention_cases import dialects, exported, ome
 
 import napari_volio as volio
 from napari_volio.gui.contributions.reader import read
@@ -36,12 +36,14 @@ JUNK = [
 
 
 def survives(path):
-    with contextlib.suppress(volio.VolioError):
+    """Any error but one of ours fails the test."""
+    try:
         for data, _, _ in read(str(path)):
             level = data[0] if isinstance(data, list) else data
             np.asarray(level[(slice(8),) * level.ndim])
-        return True
-    return False
+    except volio.VolioError:
+        return False
+    return True
 
 
 def klb(folder):
@@ -88,55 +90,6 @@ def places(node):
     ):
         yield node, key
         yield from places(node[key])
-
-
-def exported(name, **options):
-    def build(folder):
-        array = volio.Array(w.noise((2, 2, 8, 600)), volio.Roi((0, 0, 0), (2, 8, 600)), (1, 1, 1))
-        volio.export_roi(array, None, folder / name, "a", **options)
-        return folder / name
-
-    return build
-
-
-def dialects(folder):
-    transform = {
-        "axes": ["z", "y", "x"],
-        "scale": [1, 1, 1],
-        "translate": [0, 0, 0],
-        "units": ["nm"] * 3,
-    }
-    attrs = {"transform": transform, "pixelResolution": {"dimensions": [1, 1, 1], "unit": "nm"}}
-    attrs |= {
-        "axes": ["x", "y", "z"],
-        "element_size_um": [1, 1, 1],
-        "downsamplingFactors": [1, 1, 1],
-    }
-    attrs |= {"axistags": {"axes": [{"key": key} for key in "zyx"]}, "axis_names": ["z", "y", "x"]}
-    path = w.write_n5(folder / "a.n5", "g/data/s0", DATA, attrs)
-    w.write_json(path / "g/attributes.json", {"painteraData": {"type": "raw"}})
-    w.write_json(
-        path / "g/data/attributes.json",
-        {"multiScale": True, "resolution": [1, 1, 1], "offset": [0, 0, 0]},
-    )
-    return path
-
-
-def ome(folder):
-    channel = {"label": "a", "color": "FF0000", "window": {"start": 0, "end": 9}}
-    path = w.write_ome_zarr(
-        folder / "a.zarr",
-        [DATA, DATA[:, ::2, ::2]],
-        [1, 1, 1],
-        [0, 0, 0],
-        extra={"omero": {"channels": [channel]}},
-    )
-    stated = {
-        "colors": [{"label-value": 1, "rgba": [1, 2, 3, 4]}],
-        "properties": [{"label-value": 1, "a": 2}],
-    }
-    w.write_ome_zarr(path, [DATA], [1, 1, 1], name="labels/a", extra={"image-label": stated})
-    return w.zarr_group(path, "labels", {"labels": ["a"]})
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def test_an_hdf5_writer_waits_for_a_read_of_many_chunks(tmp_path):
     store(tmp_path / "a.h5", 0 * IDS + 1)
     code = """
 import faulthandler, threading, time
-from napari_volio.arrays.chunked import Chunked
+from napari_volio.arrays.sources.chunked import Chunked
 faulthandler.dump_traceback_later(120, exit=True)
 array, other = volio.open_ds(sys.argv[1], "ids"), volio.open_ds(sys.argv[1], "ids/s0", "r+")
 other[other.roi] = 2

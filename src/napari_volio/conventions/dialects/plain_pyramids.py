@@ -1,13 +1,14 @@
-"""Pyramids that need no OME metadata: `s0..sN`, COSEM's list, Paintera's `data`, TIFF's levels."""
+"""Pyramids that no metadata lists: arrays called `s0` to `sN`, and a file's own levels."""
 
 import itertools
+from dataclasses import replace
 from functools import partial
 
+from napari_volio.arrays.headers import TiffHeader
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.node import Node
 from napari_volio.arrays.sources.views import with_axes
 from napari_volio.conventions import record
-from napari_volio.conventions.dialects import cosem
 from napari_volio.conventions.pyramid import Level, build_volume
 from napari_volio.conventions.statement import LEVEL_NAME, Contents
 from napari_volio.errors import RemoteError, VolioError
@@ -17,20 +18,19 @@ _MOST_LEVELS = 40
 
 
 def siblings(group: Node) -> Contents | None:
-    names = _level_names(group)
+    names = level_names(group)
     if not names:
         return None
-    levels = [partial(_level, group, name) for name in names]
+    levels = [partial(level_at, group, name) for name in names]
     unsearched_children = [name for name in group.names() if name not in names]
     return Contents({group.path: partial(build_volume, levels)}, unsearched_children)
 
 
-def _level(group: Node, path: str, transform: dict[str, object] | None = None) -> Level:
-    node = group.require(path)
-    return Level(node, cosem.parse(transform, node) if transform else None)
+def level_at(group: Node, path: str) -> Level:
+    return Level(group.require(path))
 
 
-def _level_names(group: Node) -> list[str]:
+def level_names(group: Node) -> list[str]:
     """Arrays called s0, s1, ... are levels only if each is clearly smaller than the last."""
     names = sorted(filter(LEVEL_NAME.fullmatch, group.names()), key=lambda name: int(name[1:]))
     if not group.names() and not group.is_array:  # a server that cannot list
@@ -70,34 +70,14 @@ def _shrinks(finer: tuple[int, ...], coarser: tuple[int, ...]) -> bool:
     return all(a >= b for a, b in pairs) and any(a >= 1.5 * b for a, b in pairs)
 
 
-def listed(group: Node) -> Contents | None:
-    """COSEM uses OME-Zarr's key, with a `transform` for each level."""
-    multiscales = group.attrs.get("multiscales")
-    if not multiscales or "transform" not in multiscales[0]["datasets"][0]:
+def own_levels(node: Node) -> Contents | None:
+    if not node.levels and not isinstance(node.header, TiffHeader):
         return None
-    entries = multiscales[0]["datasets"]
-    levels = [partial(_level, group, entry["path"], entry.get("transform")) for entry in entries]
-    level_names = {str(entry["path"]).strip("/").partition("/")[0] for entry in entries}
-    unsearched_children = [name for name in group.names() if name not in level_names]
-    return Contents({group.path: partial(build_volume, levels)}, unsearched_children)
+    return Contents({node.path: partial(_volume_of_own_levels, node)})
 
 
-def in_paintera(group: Node) -> Contents | None:
-    if "painteraData" not in group.attrs or group.is_array:
-        return None
-    data = group.require("data")
-    levels = [partial(_level, data, name) for name in _level_names(data) or [""]]
-    return Contents({group.path: partial(build_volume, levels)})
-
-
-def in_tiff(node: Node) -> Contents | None:
-    if "tiff" not in node.attrs or not node.is_array:
-        return None
-    return Contents({node.path: partial(_tiff_levels, node)})
-
-
-def _tiff_levels(node: Node) -> Multiscale:
-    nodes = [node, *node.attrs.get("levels", ())]
+def _volume_of_own_levels(node: Node) -> Multiscale:
+    nodes = [node, *node.levels]
     recorded = record.stored(node)
     if recorded and node.format == "TIFF":
         nodes = [_with_recorded_axes(level, recorded["axes"]) for level in nodes]
@@ -106,10 +86,10 @@ def _tiff_levels(node: Node) -> Multiscale:
 
 def _with_recorded_axes(node: Node, axes: list[str]) -> Node:
     """tifffile drops axes of length 1, and with them the z of an exported plane."""
-    present = [parse_axis(name) for name in node.axes or ()]
+    present = [parse_axis(name) for name in node.header.axes or ()]
     if not set(present) <= set(axes):
         return node
-    restored = Node(node.container, node.parent, node.name, node.attrs)
+    restored = Node(node.location, node.parent, header=replace(node.header, axes=None))
     restored.open_source = partial(with_axes, node.source, present, axes)
     restored.disk_paths = node.disk_paths
     return restored
