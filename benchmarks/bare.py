@@ -1,7 +1,10 @@
-"""The limit: reading and decoding the chunks of one plane on all cores, and nothing else."""
+"""The bare read: the chunks of one plane are read and decoded on all cores, and nothing else."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import h5py
 import imagecodecs
@@ -10,51 +13,86 @@ import tensorstore
 import tifffile
 from data import CHUNKS, SHAPE
 
-_CELLS = list(np.ndindex(SHAPE[1] // CHUNKS[1], SHAPE[2] // CHUNKS[2]))
-_CHUNK_BYTES = int(np.prod(CHUNKS))
+# The (y, x) index of each chunk that one plane passes through.
+CHUNKS_OF_A_PLANE = list(np.ndindex(SHAPE[1] // CHUNKS[1], SHAPE[2] // CHUNKS[2]))
+CHUNK_BYTES = int(np.prod(CHUNKS))
+TIFF_SEGMENT_BYTES = 2**16  # a tile of 256 x 256, or a strip of 32 x 2048
+N5_HEADER_BYTES = 16
 
 
-def _on_all_cores(decode, items):
-    cores = os.cpu_count()
-    with ThreadPoolExecutor(cores) as pool:
-        return list(pool.map(lambda at: [*map(decode, items[at::cores])], range(cores)))
+class StoredChunk(NamedTuple):
+    """Where a compressed chunk is. A size of -1 means the rest of the file."""
+
+    path: Path
+    offset: int = 0
+    size: int = -1
 
 
 def reader(path, z):
-    """A function that does the reading; finding the chunks is not timed."""
-    layer = z // CHUNKS[0]
+    """Return a function that reads plane `z`. The chunks are located now, so that is not timed."""
+    chunk_z = z // CHUNKS[0]
     if path.name == "zstd-sharded.zarr":
         array = tensorstore.open({"driver": "zarr3", "kvstore": f"file://{path}/0/"}).result()
-        return lambda: array[layer * CHUNKS[0] : (layer + 1) * CHUNKS[0]].read().result()
+        planes = slice(chunk_z * CHUNKS[0], (chunk_z + 1) * CHUNKS[0])
+        return lambda: array[planes].read().result()
+
     if path.suffix == ".tif":
-        with tifffile.TiffFile(path) as tiff:
-            page = tiff.pages[z]
-            spans = [
-                (path, *span) for span in zip(page.dataoffsets, page.databytecounts, strict=True)
-            ]
+        chunks = tiff_segments(path, z)
+        decode = partial(imagecodecs.deflate_decode, out=TIFF_SEGMENT_BYTES)
     elif path.suffix == ".h5":
-        with h5py.File(path) as file:
-            found = [
-                file["0"].id.get_chunk_info_by_coord(
-                    tuple(np.multiply((layer, *at), CHUNKS).tolist())
-                )
-                for at in _CELLS
-            ]
-        spans = [(path, info.byte_offset, info.size) for info in found]
+        chunks = hdf5_chunks(path, chunk_z)
+        decode = partial(imagecodecs.deflate_decode, out=CHUNK_BYTES)
     elif path.suffix == ".n5":
-        spans = [(path / f"0/{x}/{y}/{layer}", 16, -1) for y, x in _CELLS]
+        chunks = n5_chunks(path, chunk_z)
+        decode = partial(imagecodecs.gzip_decode, out=CHUNK_BYTES)
+    elif path.name == "lz4.zarr":
+        chunks = zarr_chunks(path, chunk_z)
+        decode = partial(imagecodecs.blosc_decode, numthreads=1)
     else:
-        spans = [(path / f"0/{layer}.{y}.{x}", 0, -1) for y, x in _CELLS]
+        chunks = zarr_chunks(path, chunk_z)
+        decode = partial(imagecodecs.gzip_decode, out=CHUNK_BYTES)
+    return lambda: decode_on_all_cores(chunks, decode)
 
-    def decode(span):
-        with open(span[0], "rb") as file:
-            file.seek(span[1])
-            data = file.read(span[2])
-        if path.name == "lz4.zarr":
-            return imagecodecs.blosc_decode(data, numthreads=1)
-        if path.suffix == ".tif":
-            return imagecodecs.deflate_decode(data, out=2**16)
-        inflate = imagecodecs.deflate_decode if path.suffix == ".h5" else imagecodecs.gzip_decode
-        return inflate(data, out=_CHUNK_BYTES)
 
-    return lambda: _on_all_cores(decode, spans)
+def tiff_segments(path, z):
+    with tifffile.TiffFile(path) as tiff:
+        page = tiff.pages[z]
+        segments = zip(page.dataoffsets, page.databytecounts, strict=True)
+        return [StoredChunk(path, offset, size) for offset, size in segments]
+
+
+def hdf5_chunks(path, chunk_z):
+    chunks = []
+    with h5py.File(path) as file:
+        for y, x in CHUNKS_OF_A_PLANE:
+            first_voxel = (chunk_z * CHUNKS[0], y * CHUNKS[1], x * CHUNKS[2])
+            info = file["0"].id.get_chunk_info_by_coord(first_voxel)
+            chunks.append(StoredChunk(path, info.byte_offset, info.size))
+    return chunks
+
+
+def n5_chunks(path, chunk_z):
+    files = [path / f"0/{x}/{y}/{chunk_z}" for y, x in CHUNKS_OF_A_PLANE]
+    return [StoredChunk(file, N5_HEADER_BYTES) for file in files]
+
+
+def zarr_chunks(path, chunk_z):
+    return [StoredChunk(path / f"0/{chunk_z}.{y}.{x}") for y, x in CHUNKS_OF_A_PLANE]
+
+
+def decode_on_all_cores(chunks, decode):
+    """Give each core an equal share of the chunks, as a single task."""
+
+    def decode_share(share):
+        return [decode(read(chunk)) for chunk in share]
+
+    cores = os.cpu_count()
+    shares = [chunks[core::cores] for core in range(cores)]
+    with ThreadPoolExecutor(cores) as pool:
+        return list(pool.map(decode_share, shares))
+
+
+def read(chunk):
+    with open(chunk.path, "rb") as file:
+        file.seek(chunk.offset)
+        return file.read(chunk.size)

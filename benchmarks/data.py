@@ -1,10 +1,12 @@
-"""The benchmark's volumes, written by other libraries where there is one."""
+"""Write the volumes that the benchmark reads, without the help of napari-volio."""
 
 import bz2
 import itertools
 import json
+import math
 import os
 import shutil
+import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,97 +18,120 @@ import tifffile
 import zarr
 from scipy.ndimage import gaussian_filter
 
-SHAPE, CHUNKS = (128, 2048, 2048), (64, 64, 64)
-KLB_SIDE, KLB_BLOCK = 1024, (8, 96, 96)
-
-
-def texture(shape):
-    """Smooth structure under a little noise; gzip takes it to about three quarters."""
-    random = np.random.default_rng(0)
-    tile = gaussian_filter(
-        random.standard_normal((shape[0], 256, 256), "f4"), (2, 4, 4), mode="wrap"
-    )
-    tile = np.clip(120 + 30 * tile / tile.std(), 0, 240).astype("u1")
-    volume = np.tile(tile, (1, -(-shape[1] // 256), -(-shape[2] // 256)))[:, : shape[1], : shape[2]]
-    return volume + random.integers(0, 8, shape, "u1")
-
-
-def ome_zarr(path, data, version, **options):
-    axes = [{"name": axis, "type": "space"} for axis in "zyx"]
-    dataset = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [1, 1, 1]}]}
-    attrs = {"multiscales": [{"axes": axes, "datasets": [dataset], "version": "0.4"}]}
-    if version == 3:
-        attrs = {"ome": {"version": "0.5", **attrs}}
-    group = zarr.open_group(path, mode="w", zarr_format=version, attributes=attrs)
-    group.create_array("0", data=data, chunks=CHUNKS, **options)
-
-
-def n5(path, data):
-    metadata = {"dimensions": data.shape[::-1], "blockSize": CHUNKS, "dataType": "uint8"}
-    metadata["compression"] = {"type": "gzip", "level": 5}
-    spec = {
-        "driver": "n5",
-        "kvstore": {"driver": "file", "path": f"{path}/0/"},
-        "metadata": metadata,
-    }
-    tensorstore.open(spec, create=True).result()[...] = data.T
-    (path / "attributes.json").write_text('{"n5": "2.0.0"}')
-
-
-def klb(path, data):
-    starts = itertools.product(*map(range, (0, 0, 0), data.shape, KLB_BLOCK))
-    blocks = (data[tuple(map(slice, at, np.add(at, KLB_BLOCK)))].tobytes() for at in starts)
-    with ThreadPoolExecutor() as pool:
-        packed = list(pool.map(bz2.compress, blocks))
-    header = (
-        b"\2" + np.array([*data.shape[::-1], 1, 1], "<u4").tobytes() + np.ones(5, "<f4").tobytes()
-    )
-    header += b"\0\1" + bytes(256) + np.array([*KLB_BLOCK[::-1], 1, 1], "<u4").tobytes()
-    path.write_bytes(
-        header + np.cumsum([*map(len, packed)]).astype("<u8").tobytes() + b"".join(packed)
-    )
-
-
-def write_formats(folder, data):
-    folder.mkdir(parents=True)
-    ome_zarr(folder / "lz4.zarr", data, 2, compressors=numcodecs.Blosc("lz4"))
-    ome_zarr(folder / "gzip.zarr", data, 2, compressors=numcodecs.GZip(5))
-    ome_zarr(folder / "zstd-sharded.zarr", data, 3, shards=(64, 512, 512))
-    n5(folder / "gzip.n5", data)
-    with h5py.File(folder / "gzip.h5", "w") as file:
-        file.create_dataset("0", data=data, chunks=CHUNKS, compression="gzip")
-    tifffile.imwrite(folder / "tiled.tif", data, tile=(256, 256), compression="zlib")
-    tifffile.imwrite(folder / "striped.tif", data, rowsperstrip=32, compression="zlib")
-    klb(folder / "bzip2.klb", data[:, :KLB_SIDE, :KLB_SIDE])
-
-
-def empty_pyramid(path, side):
-    for level in range(int(np.log2(side / 320)) + 1):
-        shape = (side >> level,) * 3
-        zarr.create_array(
-            path, name=f"s{level}", shape=shape, chunks=CHUNKS, dtype="u1", zarr_format=2
-        )
-
-
-def ten_times(source, path):
-    """The same chunks again and again along z, as hard links."""
-    path.mkdir()
-    metadata = json.loads((source / ".zarray").read_text())
-    metadata["shape"][0] *= 10
-    (path / ".zarray").write_text(json.dumps(metadata))
-    for chunk, turn in itertools.product(source.glob("[0-9]*"), range(10)):
-        z, rest = chunk.name.split(".", 1)
-        os.link(chunk, path / f"{int(z) + turn * SHAPE[0] // CHUNKS[0]}.{rest}")
+SHAPE = (128, 2048, 2048)
+CHUNKS = (64, 64, 64)
+TINY_SHAPE = (64, 96, 96)
+KLB_SIDE = 1024
+KLB_BLOCK = (8, 96, 96)
 
 
 def build(folder: Path):
+    """Write the volumes into `full`, and small ones for warming up into `tiny`, if needed."""
     if (folder / "complete").exists():
         return
     shutil.rmtree(folder / "full", ignore_errors=True)
     shutil.rmtree(folder / "tiny", ignore_errors=True)
-    write_formats(folder / "tiny", texture((64, 96, 96)))
-    write_formats(folder / "full", texture(SHAPE))
-    empty_pyramid(folder / "full/1e3.zarr", 640)
-    empty_pyramid(folder / "full/1e9.zarr", 64_000)
-    ten_times(folder / "full/lz4.zarr/0", folder / "full/ten-times.zarr")
+    write_all_formats(folder / "tiny", texture(TINY_SHAPE))
+    write_all_formats(folder / "full", texture(SHAPE))
+    write_empty_pyramid(folder / "full/1e3.zarr", 640)
+    write_empty_pyramid(folder / "full/1e9.zarr", 64_000)
+    write_tenfold(folder / "full/ten-times.zarr", source=folder / "full/lz4.zarr/0")
     (folder / "complete").touch()
+
+
+def texture(shape):
+    """Make smooth structure under a little noise. gzip shrinks it to about three quarters."""
+    depth, height, width = shape
+    random = np.random.default_rng(0)
+    noise = random.standard_normal((depth, 256, 256), "f4")
+    tile = gaussian_filter(noise, (2, 4, 4), mode="wrap")
+    tile = np.clip(120 + 30 * tile / tile.std(), 0, 240).astype("u1")
+    repeats = (1, math.ceil(height / 256), math.ceil(width / 256))
+    volume = np.tile(tile, repeats)[:, :height, :width]
+    return volume + random.integers(0, 8, shape, "u1")
+
+
+def write_all_formats(folder, voxels):
+    folder.mkdir(parents=True)
+    write_ome_zarr(folder / "lz4.zarr", voxels, 2, compressors=numcodecs.Blosc("lz4"))
+    write_ome_zarr(folder / "gzip.zarr", voxels, 2, compressors=numcodecs.GZip(5))
+    write_ome_zarr(folder / "zstd-sharded.zarr", voxels, 3, shards=(64, 512, 512))
+    write_n5(folder / "gzip.n5", voxels)
+    with h5py.File(folder / "gzip.h5", "w") as file:
+        file.create_dataset("0", data=voxels, chunks=CHUNKS, compression="gzip")
+    tifffile.imwrite(folder / "tiled.tif", voxels, tile=(256, 256), compression="zlib")
+    tifffile.imwrite(folder / "striped.tif", voxels, rowsperstrip=32, compression="zlib")
+    write_klb(folder / "bzip2.klb", voxels[:, :KLB_SIDE, :KLB_SIDE])
+
+
+def write_ome_zarr(path, voxels, zarr_format, **options):
+    axes = [{"name": axis, "type": "space"} for axis in "zyx"]
+    dataset = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [1, 1, 1]}]}
+    attrs = {"multiscales": [{"axes": axes, "datasets": [dataset], "version": "0.4"}]}
+    if zarr_format == 3:
+        attrs = {"ome": {"version": "0.5", **attrs}}
+    group = zarr.open_group(path, mode="w", zarr_format=zarr_format, attributes=attrs)
+    group.create_array("0", data=voxels, chunks=CHUNKS, **options)
+
+
+def write_n5(path, voxels):
+    spec = {
+        "driver": "n5",
+        "kvstore": {"driver": "file", "path": f"{path}/0/"},
+        "metadata": {
+            "dimensions": voxels.shape[::-1],
+            "blockSize": CHUNKS,
+            "dataType": "uint8",
+            "compression": {"type": "gzip", "level": 5},
+        },
+    }
+    tensorstore.open(spec, create=True).result()[...] = voxels.T
+    (path / "attributes.json").write_text('{"n5": "2.0.0"}')
+
+
+def write_klb(path, voxels):
+    """Write a header, the end offset of each block, and then the blocks."""
+    starts = [range(0, size, step) for size, step in zip(voxels.shape, KLB_BLOCK, strict=True)]
+    depth, height, width = KLB_BLOCK
+    blocks = [
+        voxels[z : z + depth, y : y + height, x : x + width].tobytes()
+        for z, y, x in itertools.product(*starts)
+    ]
+    with ThreadPoolExecutor() as pool:
+        compressed = list(pool.map(bz2.compress, blocks))
+
+    header = [
+        struct.pack("B", 2),  # the version
+        struct.pack("<5I", *voxels.shape[::-1], 1, 1),  # the size along x, y, z, c, t
+        struct.pack("<5f", 1, 1, 1, 1, 1),  # the voxel size
+        struct.pack("BB", 0, 1),  # the codes for uint8 and bzip2
+        bytes(256),  # free text
+        struct.pack("<5I", *KLB_BLOCK[::-1], 1, 1),
+    ]
+    block_ends = np.cumsum([len(block) for block in compressed]).astype("<u8")
+    path.write_bytes(b"".join([*header, block_ends.tobytes(), *compressed]))
+
+
+def write_empty_pyramid(path, side):
+    """Write only the metadata of a cube's levels, halving while at least 320 voxels are left."""
+    level = 0
+    while side >= 320:
+        zarr.create_array(
+            path, name=f"s{level}", shape=(side,) * 3, chunks=CHUNKS, dtype="u1", zarr_format=2
+        )
+        level += 1
+        side //= 2
+
+
+def write_tenfold(path, source):
+    """Repeat the Zarr array `source` ten times along z. Hard links save the disk space."""
+    path.mkdir()
+    metadata = json.loads((source / ".zarray").read_text())
+    metadata["shape"][0] *= 10
+    (path / ".zarray").write_text(json.dumps(metadata))
+
+    chunks_along_z = SHAPE[0] // CHUNKS[0]
+    for chunk in source.glob("[0-9]*"):
+        z, y, x = chunk.name.split(".")
+        for copy in range(10):
+            os.link(chunk, path / f"{int(z) + copy * chunks_along_z}.{y}.{x}")

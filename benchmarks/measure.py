@@ -1,6 +1,7 @@
-"""One measurement, in a process of its own: `measure.py JOB FOLDER FILE WHO` prints JSON.
+"""Take one measurement in a process of its own: `measure.py JOB FOLDER FILE TOOL` prints JSON.
 
-Each job first runs on a tiny volume of the same format, so that no import is timed.
+Every job takes the data folder, the name of a file in it, and the tool to measure. It returns its
+figures in seconds and bytes. Reads and exports first run on a tiny volume, so no import is timed.
 """
 
 import itertools
@@ -28,18 +29,20 @@ import napari_volio as volio
 from napari_volio.formats.codecs import BLOSC_ZSTD
 
 COLD_PLANE = 100
+SECONDS_PER_SCROLL_STEP = 0.05
 ROI_COUNT = 1000
 GZIP = {"compression": "gzip", "compression_opts": 5}
 
 
-def timed(action):
+def timed(function, *arguments):
+    """Call `function` and return the seconds that it took."""
     start = time.perf_counter()
-    action()
+    function(*arguments)
     return time.perf_counter() - start
 
 
 class Memory:
-    """Peak resident memory above what there was at the start, sampled every 10 ms."""
+    """Sample this process's resident memory every 10 ms from now on, and keep the peak."""
 
     def __init__(self):
         self._process = psutil.Process()
@@ -56,6 +59,15 @@ class Memory:
         return {"above_idle": peak - self._idle, "peak": peak}
 
 
+def written_bytes():
+    """Count the bytes that this process has handed to the operating system for writing."""
+    counters = psutil.Process().io_counters()
+    return getattr(counters, "write_chars", counters.write_bytes)
+
+
+# Driving napari
+
+
 def new_viewer():
     from napari.components import ViewerModel
     from napari.plugins import _initialize_plugins
@@ -64,205 +76,254 @@ def new_viewer():
     return ViewerModel()
 
 
-def show(viewer, path, who):
-    if who == "dask":
-        viewer.add_image(lazily(path))
+def warmed_viewer(folder, name, tool):
+    """Return an empty viewer, after another one has shown the tiny volume."""
+    viewer = new_viewer()
+    show(viewer, folder / "tiny" / name, tool)
+    go_to(viewer, 1)
+    return new_viewer()
+
+
+def show(viewer, path, tool):
+    if tool == "dask":
+        viewer.add_image(open_with_dask(path))
+    elif tool == "napari-n5":
+        viewer.open(str(path / "0"), plugin=tool)
+        viewer.dims.order = (2, 1, 0)  # it puts x first, and must show the same plane as the others
     else:
-        viewer.open(str(path / "0" if who == "napari-n5" else path), plugin=who)
-    if who == "napari-n5":  # it puts x first; the same plane must be shown
-        viewer.dims.order = (2, 1, 0)
+        viewer.open(str(path), plugin=tool)
 
 
 def go_to(viewer, z):
     viewer.dims.set_current_step(viewer.dims.order[0], z)
 
 
-def lazily(path):
+def open_with_dask(path):
     if path.suffix == ".h5":
         dataset = h5py.File(path)["0"]
         return da.from_array(dataset, dataset.chunks)
     if path.suffix == ".tif":
-        return da.from_zarr(zarr.open(WholeChunks(tifffile.imread(path, aszarr=True)), mode="r"))
+        store = WholeChunkStore(tifffile.imread(path, aszarr=True))
+        return da.from_zarr(zarr.open(store, mode="r"))
     return da.from_zarr(str(path / "0"))
 
 
-class WholeChunks(zarr.storage.WrapperStore):
-    """Newer zarr asks for byte ranges, which tifffile's store refuses."""
+class WholeChunkStore(zarr.storage.WrapperStore):
+    """Serve byte ranges from whole chunks. zarr asks for ranges, which tifffile's store refuses."""
 
     async def get(self, key, prototype, byte_range=None):
         data = await self._store.get(key, prototype)
-        return (
-            data if data is None or byte_range is None else data[byte_range.start : byte_range.end]
-        )
+        if data is None or byte_range is None:
+            return data
+        return data[byte_range.start : byte_range.end]
 
 
-def warmed_viewer(folder, name, who):
-    viewer = new_viewer()
-    show(viewer, folder / "tiny" / name, who)
-    go_to(viewer, 1)
-    return new_viewer()
+# Jobs that read
 
 
-def browse(folder, name, who):
-    viewer, memory = warmed_viewer(folder, name, who), Memory()
-    first = timed(lambda: show(viewer, folder / "full" / name, who))
-    cold = timed(lambda: go_to(viewer, COLD_PLANE))
-    steps = [timed(lambda z=z: go_to(viewer, z)) for z in range(101, 112)]
-    return {"first": first, "cold": cold, "step": statistics.median(steps), **memory.figures()}
+def browse(folder, name, tool):
+    """Open a volume, jump to a plane whose chunks are not loaded, and step on from there."""
+    viewer = warmed_viewer(folder, name, tool)
+    memory = Memory()
+    first = timed(show, viewer, folder / "full" / name, tool)
+    jump = timed(go_to, viewer, COLD_PLANE)
+    steps = [timed(go_to, viewer, COLD_PLANE + step) for step in range(1, 12)]
+    return {"first": first, "cold": jump, "step": statistics.median(steps), **memory.figures()}
 
 
-def cold(folder, name, who):
-    """Without napari's own work on the plane, which a bare read does not do either."""
-    if who == "bare":
+def cold(folder, name, tool):
+    """Read one uncached plane. napari is left out, because the bare read does without it too."""
+    if tool == "bare":
         return {"time": timed(bare.reader(folder / "full" / name, COLD_PLANE))}
     np.asarray(volio.open_ds(folder / "tiny" / name).to_dask()[0])
     view = volio.open_ds(folder / "full" / name).to_dask()
     return {"time": timed(lambda: np.asarray(view[COLD_PLANE]))}
 
 
-def scroll(folder, name, who):
-    viewer = warmed_viewer(folder, name, who)
-    show(viewer, folder / "full" / name, who)
+def scroll(folder, name, tool):
+    """Step through every plane at a steady pace, and report the slowest step."""
+    viewer = warmed_viewer(folder, name, tool)
+    show(viewer, folder / "full" / name, tool)
     go_to(viewer, 0)
-    steps = []
+    slowest = 0
     for z in range(1, viewer.dims.nsteps[0]):
-        steps.append(timed(lambda z=z: go_to(viewer, z)))
-        time.sleep(max(0, 0.05 - steps[-1]))
-    return {"slowest": max(steps)}
+        seconds = timed(go_to, viewer, z)
+        slowest = max(slowest, seconds)
+        time.sleep(max(0, SECONDS_PER_SCROLL_STEP - seconds))
+    return {"slowest": slowest}
 
 
-def whole(folder, name, who):
-    if who == "pyklb":
+def whole(folder, name, tool):
+    """Read a whole KLB file into memory."""
+    if tool == "pyklb":
         from pyklb import readfull as read
     else:
-
-        def read(path):
-            return volio.open_ds(path).to_ndarray()
-
+        read = read_with_volio
     read(str(folder / "tiny" / name))
-    return {"time": timed(lambda: read(str(folder / "full" / name)))}
+    return {"time": timed(read, str(folder / "full" / name))}
 
 
-def tile(folder, name, who):
-    viewer, memory = warmed_viewer(folder, "lz4.zarr", who), Memory()
+def read_with_volio(path):
+    return volio.open_ds(path).to_ndarray()
+
+
+def tile(folder, name, tool):
+    """Open a pyramid in napari, and read one tile of its finest level."""
+    viewer = warmed_viewer(folder, "lz4.zarr", tool)
+    memory = Memory()
 
     def open_and_show():
-        show(viewer, folder / "full" / name, who)
+        show(viewer, folder / "full" / name, tool)
         finest = viewer.layers[0].data[0]
         np.asarray(finest[finest.shape[0] // 2, 128:640, 128:640])
 
     return {"time": timed(open_and_show), **memory.figures()}
 
 
-def export(folder, name, who):
-    """All but a margin, so that the region is off the source's chunk grid."""
+# Jobs that write
+
+
+def export(folder, name, tool):
+    """Export all but a margin, so that the region is not aligned with the source's chunks."""
+    write = export_with_dask if tool == "dask" else export_with_volio
     out = folder / "out.zarr"
+    shutil.rmtree(out, ignore_errors=True)
+    write(folder / "tiny/lz4.zarr/0", out)
 
-    def write(path):
-        shutil.rmtree(out, ignore_errors=True)
-        start = time.perf_counter()
-        if who == "dask":
-            part = da.from_zarr(str(path))[5:-5, 30:-30, 30:-30].rechunk((64, 128, 128))
-            options = {"compressors": numcodecs.get_codec(BLOSC_ZSTD), "zarr_format": 2}
-            target = zarr.create_array(
-                out, shape=part.shape, dtype=part.dtype, chunks=part.chunksize, **options
-            )
-            part.store(target, lock=False)
-        else:
-            source = volio.open_ds(path)
-            volio.export_roi(source, source.roi.grow((-5, -30, -30), (-5, -30, -30)), out, "a")
-        return time.perf_counter() - start
-
-    write(folder / "tiny/lz4.zarr/0")
     memory = Memory()
-    figures = {"time": write(folder / "full" / name), **memory.figures()}
+    shutil.rmtree(out)
+    figures = {"time": timed(write, folder / "full" / name, out), **memory.figures()}
     shutil.rmtree(out)
     return figures
 
 
-def many_rois(folder, name, who):
-    """The bytes that are handed to the system, drafts and logs included."""
-    out, source = folder / "out.h5", volio.open_ds(folder / "full" / name)
+def export_with_dask(path, out):
+    region = da.from_zarr(str(path))[5:-5, 30:-30, 30:-30].rechunk((64, 128, 128))
+    target = zarr.create_array(
+        out,
+        shape=region.shape,
+        dtype=region.dtype,
+        chunks=region.chunksize,
+        compressors=numcodecs.get_codec(BLOSC_ZSTD),
+        zarr_format=2,
+    )
+    region.store(target, lock=False)
+
+
+def export_with_volio(path, out):
+    source = volio.open_ds(path)
+    volio.export_roi(source, source.roi.grow((-5, -30, -30), (-5, -30, -30)), out, "a")
+
+
+def many_rois(folder, name, tool):
+    """Export many small regions into one HDF5 file. The bytes include drafts and undo logs."""
+    source = volio.open_ds(folder / "full" / name)
+    out = folder / "out.h5"
     out.unlink(missing_ok=True)
     corners = itertools.product(range(0, 128, 16), range(0, 2048, 64), range(0, 2048, 64))
     rois = [volio.Roi(corner, (16, 64, 64)) + source.offset for corner in corners][:ROI_COUNT]
-    before, start = written_bytes(), time.perf_counter()
-    for index, roi in enumerate(rois):
-        if who == "h5py":
-            with h5py.File(out, "a") as file:
-                file.create_dataset(f"roi_{index}", data=source.to_ndarray(roi), **GZIP)
-        else:
-            volio.export_roi(source, roi, out, f"roi_{index}")
-    figures = {"time": time.perf_counter() - start, "written": written_bytes() - before}
+
+    def write_all():
+        for index, roi in enumerate(rois):
+            if tool == "h5py":
+                with h5py.File(out, "a") as file:
+                    file.create_dataset(f"roi_{index}", data=source.to_ndarray(roi), **GZIP)
+            else:
+                volio.export_roi(source, roi, out, f"roi_{index}")
+
+    written_before = written_bytes()
+    seconds = timed(write_all)
+    written = written_bytes() - written_before
     out.unlink()
-    return {**figures, "size": sum(roi.size for roi in rois)}
+    return {"time": seconds, "written": written, "size": sum(roi.size for roi in rois)}
 
 
-def written_bytes():
-    counters = psutil.Process().io_counters()
-    return getattr(counters, "write_chars", counters.write_bytes)
-
-
-def write_blocks(source, out, boxes, who, turn, ready):
-    blocks = [(box, volio.open_ds(source).data[box]) for box in boxes]
-    array = None if who == "h5py" else volio.open_ds(out, "a", "r+")
-    ready.wait()
-    for box, block in blocks:
-        if who == "h5py":
-            with turn, h5py.File(out, "r+") as file:  # it refuses a second writer
-                file["a"][box] = block
-        else:
-            array[array.roi_of(box)] = block
-    ready.wait()
-
-
-def hdf5_blocks(folder, name, who):
-    """Two processes fill one dataset, in blocks of 16 MB that they hold in memory."""
-    source, out = folder / "full" / name, folder / "out.h5"
+def hdf5_blocks(folder, name, tool):
+    """Have two processes fill one HDF5 dataset, with blocks of 16 MB that they hold in memory."""
+    source = folder / "full" / name
+    out = folder / "out.h5"
     out.unlink(missing_ok=True)
     with h5py.File(out, "w") as file:
         file.create_dataset("a", (64, 2048, 2048), "u1", chunks=(64, 64, 64), **GZIP)
     sides = [slice(start, start + 512) for start in range(0, 2048, 512)]
-    boxes = list(itertools.product([slice(0, 64)], sides, sides))
-    turn, ready = multiprocessing.Lock(), multiprocessing.Barrier(3)
-    jobs = [(source, out, boxes[worker::2], who, turn, ready) for worker in range(2)]
-    workers = [multiprocessing.Process(target=write_blocks, args=job) for job in jobs]
-    for worker in workers:
+    boxes = [(slice(0, 64), y, x) for y in sides for x in sides]
+
+    file_lock = multiprocessing.Lock()
+    barrier = multiprocessing.Barrier(3)  # the two workers and this process
+    workers = []
+    for share in (boxes[0::2], boxes[1::2]):
+        arguments = (source, out, share, tool, file_lock, barrier)
+        worker = multiprocessing.Process(target=write_blocks, args=arguments)
         worker.start()
-    ready.wait(timeout=600)
-    figures = {"time": timed(lambda: ready.wait(timeout=600))}
+        workers.append(worker)
+    barrier.wait(timeout=600)  # the workers have loaded their blocks
+    seconds = timed(lambda: barrier.wait(timeout=600))  # they have written them
     for worker in workers:
         worker.join()
+
     with h5py.File(out, "r") as file:
         assert np.array_equal(file["a"][40], volio.open_ds(source).data[40])
     out.unlink()
-    return figures
+    return {"time": seconds}
 
 
-def shards(folder, name, who):
-    """Half of the volume, from memory into zstd shards of 16 MB."""
-    out, voxels = folder / "out.zarr", volio.open_ds(folder / "full" / name).data[:64]
+def write_blocks(source, out, boxes, tool, file_lock, barrier):
+    """Do one worker's share of `hdf5_blocks`."""
+    blocks = [(box, volio.open_ds(source).data[box]) for box in boxes]
+    if tool == "h5py":
+        barrier.wait()
+        for box, block in blocks:
+            with file_lock, h5py.File(out, "r+") as file:  # h5py refuses a second writer
+                file["a"][box] = block
+    else:
+        array = volio.open_ds(out, "a", "r+")
+        barrier.wait()
+        for box, block in blocks:
+            array[array.roi_of(box)] = block
+    barrier.wait()
+
+
+def shards(folder, name, tool):
+    """Write half of the volume from memory into zstd shards of 16 MB."""
+    voxels = volio.open_ds(folder / "full" / name).data[:64]
+    out = folder / "out.zarr"
     shutil.rmtree(out, ignore_errors=True)
-    options = {"chunks": 64, "shards": (64, 512, 512), "compressor": "zstd"}
     roi = volio.Roi((0, 0, 0), voxels.shape)
-    array = volio.prepare_ds(out, "a", roi, (1, 1, 1), "u1", **options)
-    if who == "tensorstore":
+    array = volio.prepare_ds(
+        out, "a", roi, (1, 1, 1), "u1", chunks=64, shards=(64, 512, 512), compressor="zstd"
+    )
+    if tool == "tensorstore":
         spec = {
             "driver": "zarr3",
             "kvstore": f"file://{out}/a/",
-            "context": {"file_io_sync": False},  # we do not wait for the disk here either
+            "context": {"file_io_sync": False},  # napari-volio does not wait for the disk either
         }
-        theirs = tensorstore.open(spec).result()
-        figures = {"time": timed(lambda: theirs.write(voxels).result())}
+        store = tensorstore.open(spec).result()
+        seconds = timed(lambda: store.write(voxels).result())
     else:
-        figures = {"time": timed(lambda: array.__setitem__(roi, voxels))}
+        seconds = timed(array.__setitem__, roi, voxels)
     shutil.rmtree(out)
-    return figures
+    return {"time": seconds}
+
+
+JOBS = {
+    "browse": browse,
+    "cold": cold,
+    "scroll": scroll,
+    "whole": whole,
+    "tile": tile,
+    "export": export,
+    "many_rois": many_rois,
+    "hdf5_blocks": hdf5_blocks,
+    "shards": shards,
+}
+
+
+def main():
+    warnings.simplefilter("ignore")
+    job, folder, name, tool = sys.argv[1:]
+    print(json.dumps(JOBS[job](Path(folder), name, tool)))
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    job, folder, name, who = sys.argv[1:]
-    reading, writing = (browse, cold, scroll, whole, tile), (export, many_rois, hdf5_blocks, shards)
-    jobs = {item.__name__: item for item in (*reading, *writing)}
-    print(json.dumps(jobs[job](Path(folder), name, who)))
+    main()

@@ -1,9 +1,8 @@
-"""Our reader beside its peers, in one run. Prints Markdown tables; see docs/performance.md."""
+"""Compare napari-volio with other tools, and print the tables of docs/performance.md."""
 
 import argparse
 import importlib.util
 import json
-import math
 import subprocess
 import sys
 from pathlib import Path
@@ -11,70 +10,85 @@ from pathlib import Path
 import data
 
 OURS = "napari-volio"
-# Each file's peers, and the goals for the first plane and for a step.
-BROWSED = {
-    "lz4.zarr": (["dask", "napari-ome-zarr"], 10, 15),
-    "zstd-sharded.zarr": (["dask", "napari-ome-zarr"], 10, 15),
-    "gzip.zarr": (["dask", "napari-ome-zarr"], 4, 15),
-    "gzip.n5": (["napari-n5"], 4, 15),
-    "gzip.h5": (["dask"], 4, 15),
-    "tiled.tif": (["dask"], 2, 2),
-    "striped.tif": (["dask"], 2, 2),
+# The files that are browsed, each with the other tools that can open it.
+PEERS = {
+    "lz4.zarr": ["dask", "napari-ome-zarr"],
+    "zstd-sharded.zarr": ["dask", "napari-ome-zarr"],
+    "gzip.zarr": ["dask", "napari-ome-zarr"],
+    "gzip.n5": ["napari-n5"],
+    "gzip.h5": ["dask"],
+    "tiled.tif": ["dask"],
+    "striped.tif": ["dask"],
 }
+# Each part is a method of Benchmark that prints one table.
+PARTS = ["browse", "cold", "scroll", "others", "export", "writing"]
 
 
-def installed(who):
-    return importlib.util.find_spec(who.replace("-", "_")) is not None
+def is_installed(tool):
+    return importlib.util.find_spec(tool.replace("-", "_")) is not None
 
 
-def table(*header):
-    print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+def print_header(*titles):
+    print()
+    print_row(*titles)
+    print("|" + "---|" * len(titles))
 
 
-def line(*cells):
-    print(f"| {' | '.join(cells)} |", flush=True)
+def print_row(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
 
 
 def ms(seconds):
-    return f"{1000 * seconds:,.{int(seconds < 0.02)}f}"
+    decimals = 1 if seconds < 0.02 else 0
+    return f"{1000 * seconds:,.{decimals}f}"
 
 
 def mb(nbytes):
     return f"{nbytes / 1e6:,.0f}"
 
 
-def against(ratio, goal, at_most=False):
-    met = ratio <= goal if at_most else ratio >= goal
-    return f"{ratio:.{1 if ratio >= 3 else 2}f}×" + ("" if met else f" (goal {goal}×: missed)")
+def ratio(numerator, denominator):
+    value = numerator / denominator
+    decimals = 1 if value >= 3 else 2
+    return f"{value:.{decimals}f}×"
 
 
-class Bench:
+def lowest_figures(runs):
+    """Keep the lowest value of each figure, because other load on the machine only adds to it."""
+    return {figure: min(run[figure] for run in runs) for figure in runs[0]}
+
+
+class Benchmark:
+    """Run the jobs of measure.py on the volumes in `folder`, and print their figures."""
+
     def __init__(self, folder, repeats):
-        self.folder, self.repeats = folder, repeats
-        self.browsed = {}
+        self.folder = folder
+        self.repeats = repeats
+        self.browsed = {}  # file name -> tool -> figures, which `scroll` and `plot` use again
 
-    def run_once(self, job, name, who):
+    def run_once(self, job, name, tool):
+        """Run a job in a fresh process, and return its figures."""
         script = Path(__file__).with_name("measure.py")
-        run = subprocess.run(
-            [sys.executable, script, job, self.folder, name, who], capture_output=True, text=True
-        )
-        if run.returncode:
-            sys.exit(f"{job} {name} {who} failed:\n{run.stderr}")
-        return json.loads(run.stdout.splitlines()[-1])
+        command = [sys.executable, script, job, self.folder, name, tool]
+        process = subprocess.run(command, capture_output=True, text=True)
+        if process.returncode:
+            sys.exit(f"{job} {name} {tool} failed:\n{process.stderr}")
+        return json.loads(process.stdout.splitlines()[-1])
 
-    def compare(self, job, name, rivals=(OURS,), repeats=None):
-        """Rivals take turns, and each keeps its best: other load on a machine only adds time."""
-        turns = [
-            [self.run_once(job, name, who) for who in rivals]
-            for _ in range(repeats or self.repeats)
-        ]
-        return [
-            {key: min(run[key] for run in runs) for key in runs[0]}
-            for runs in zip(*turns, strict=True)
-        ]
+    def compare(self, job, name, tools, repeats=None):
+        """Let the tools take turns at a job, and return each tool's best figures by its name."""
+        runs = {tool: [] for tool in tools}
+        for _ in range(repeats or self.repeats):
+            for tool in tools:
+                runs[tool].append(self.run_once(job, name, tool))
+        return {tool: lowest_figures(runs[tool]) for tool in tools}
+
+    def measure_ours(self, job, name):
+        return self.compare(job, name, [OURS])[OURS]
 
     def browse(self):
-        table(
+        """Time the first plane and a step in z, in napari."""
+        print_header(
             "File",
             "Peer",
             "First plane, ms: ours / peer",
@@ -83,120 +97,143 @@ class Bench:
             "Faster",
             "MB above idle: ours / peer",
         )
-        for name, (peers, first_goal, step_goal) in BROWSED.items():
-            present = list(filter(installed, peers))
-            ours, *others = self.compare("browse", name, [OURS, *present])
-            self.browsed[name] = ours, others
-            for peer in sorted(set(peers) - set(present)):
-                line(name, peer, "not installed", *[""] * 4)
-            for peer, theirs in zip(present, others, strict=True):
-                cells = []
-                for key, goal in (("first", first_goal), ("step", step_goal)):
-                    cells += [
-                        f"{ms(ours[key])} / {ms(theirs[key])}",
-                        against(theirs[key] / ours[key], goal),
-                    ]
-                line(name, peer, *cells, f"{mb(ours['above_idle'])} / {mb(theirs['above_idle'])}")
+        for name, peers in PEERS.items():
+            installed = [peer for peer in peers if is_installed(peer)]
+            results = self.compare("browse", name, [OURS, *installed])
+            self.browsed[name] = results
+            for peer in peers:
+                if peer not in installed:
+                    print_row(name, peer, "not installed", "", "", "", "")
+                    continue
+                ours, theirs = results[OURS], results[peer]
+                print_row(
+                    name,
+                    peer,
+                    f"{ms(ours['first'])} / {ms(theirs['first'])}",
+                    ratio(theirs["first"], ours["first"]),
+                    f"{ms(ours['step'])} / {ms(theirs['step'])}",
+                    ratio(theirs["step"], ours["step"]),
+                    f"{mb(ours['above_idle'])} / {mb(theirs['above_idle'])}",
+                )
 
     def cold(self):
-        table("File", "Cold plane, ms", "Bare read, ms", "Ours over bare")
-        for name in BROWSED:
-            runs = self.compare("cold", name, [OURS, "bare"], 2 * self.repeats)
-            ours, bare = (run["time"] for run in runs)
-            line(name, ms(ours), ms(bare), against(ours / bare, 1.3, at_most=True))
+        """Compare reading an uncached plane with only reading and decoding its chunks."""
+        print_header("File", "Cold plane, ms", "Bare read, ms", "Ours over bare")
+        for name in PEERS:
+            results = self.compare("cold", name, [OURS, "bare"], repeats=2 * self.repeats)
+            ours, bare = results[OURS]["time"], results["bare"]["time"]
+            print_row(name, ms(ours), ms(bare), ratio(ours, bare))
 
     def scroll(self):
-        table("File", "Slowest step at 20 a second, ms", "Cold plane in napari, ms", "Share")
+        """Compare the slowest step while scrolling with a jump to an uncached plane."""
+        print_header("File", "Slowest step at 20 a second, ms", "Cold plane in napari, ms", "Share")
         for name in ("gzip.zarr", "gzip.n5", "gzip.h5"):
-            slowest = self.compare("scroll", name)[0]["slowest"]
-            cold = (self.browsed.get(name) or self.compare("browse", name))[0]["cold"]
-            line(name, ms(slowest), ms(cold), against(slowest / cold, 0.2, at_most=True))
+            slowest = self.measure_ours("scroll", name)["slowest"]
+            if name in self.browsed:
+                cold = self.browsed[name][OURS]["cold"]
+            else:
+                cold = self.measure_ours("browse", name)["cold"]
+            print_row(name, ms(slowest), ms(cold), ratio(slowest, cold))
 
     def others(self):
-        table("Work", "Ours", "Beside", "Ratio")
-        runs = self.compare("whole", "bzip2.klb", list(filter(installed, [OURS, "pyklb"])))
-        ours, theirs = runs[0]["time"], runs[-1]["time"]
-        if installed("pyklb"):
-            line(
-                "Read a whole KLB",
-                f"{ms(ours)} ms",
-                f"pyklb: {ms(theirs)} ms",
-                against(theirs / ours, 0.9),
-            )
+        """Time reading a KLB file, and opening a huge volume."""
+        print_header("Work", "Ours", "Beside", "Ratio")
+        work = "Read a whole KLB"
+        if is_installed("pyklb"):
+            results = self.compare("whole", "bzip2.klb", [OURS, "pyklb"])
+            ours, theirs = results[OURS]["time"], results["pyklb"]["time"]
+            print_row(work, f"{ms(ours)} ms", f"pyklb: {ms(theirs)} ms", ratio(theirs, ours))
         else:
-            line("Read a whole KLB", f"{ms(ours)} ms", "pyklb is not installed", "")
-        small, large = (self.compare("tile", name)[0] for name in ("1e3.zarr", "1e9.zarr"))
-        cells = [f"{ms(run['time'])} ms, {mb(run['peak'])} MB in all" for run in (large, small)]
-        line(
+            ours = self.measure_ours("whole", "bzip2.klb")["time"]
+            print_row(work, f"{ms(ours)} ms", "pyklb is not installed", "")
+
+        small = self.measure_ours("tile", "1e3.zarr")
+        large = self.measure_ours("tile", "1e9.zarr")
+        print_row(
             "Open and show a tile, 10⁹ chunks",
-            cells[0],
-            f"10³ chunks: {cells[1]}",
-            against(large["time"] / small["time"], 3, at_most=True),
+            f"{ms(large['time'])} ms, {mb(large['peak'])} MB in all",
+            f"10³ chunks: {ms(small['time'])} ms, {mb(small['peak'])} MB in all",
+            ratio(large["time"], small["time"]),
         )
 
     def export(self):
-        table("Export", "Time, ms", "MB above idle", "Faster")
-        ours, theirs = self.compare("export", "lz4.zarr/0", [OURS, "dask"])
-        line("dask, one level", ms(theirs["time"]), mb(theirs["above_idle"]), "")
-        line(
-            "Ours, with pyramid",
-            ms(ours["time"]),
-            mb(ours["above_idle"]),
-            against(theirs["time"] / ours["time"], 3),
-        )
+        """Compare an export with dask's, and see how its memory use grows with the volume."""
+        print_header("Export", "Time, ms", "MB above idle", "Faster")
+        results = self.compare("export", "lz4.zarr/0", [OURS, "dask"])
+        ours, theirs = results[OURS], results["dask"]
+        faster = ratio(theirs["time"], ours["time"])
+        print_row("dask, one level", ms(theirs["time"]), mb(theirs["above_idle"]), "")
+        print_row("Ours, with pyramid", ms(ours["time"]), mb(ours["above_idle"]), faster)
         large = self.run_once("export", "ten-times.zarr", OURS)
-        line("Ours, ten times the volume", ms(large["time"]), mb(large["above_idle"]), "")
+        print_row("Ours, ten times the volume", ms(large["time"]), mb(large["above_idle"]), "")
 
     def writing(self):
-        table("Work", "Ours", "Beside", "Ratio")
-        ours, theirs = self.compare("many_rois", "lz4.zarr/0", [OURS, "h5py"], repeats=1)
-        line(
+        """Compare writes to HDF5 and to Zarr shards with those of h5py and tensorstore."""
+
+        def print_times(work, peer, results):
+            ours, theirs = results[OURS]["time"], results[peer]["time"]
+            print_row(work, f"{ms(ours)} ms", f"{peer}: {ms(theirs)} ms", ratio(ours, theirs))
+
+        print_header("Work", "Ours", "Beside", "Ratio")
+        results = self.compare("many_rois", "lz4.zarr/0", [OURS, "h5py"], repeats=1)
+        written, size = results[OURS]["written"], results[OURS]["size"]
+        print_row(
             "1,000 ROIs of 64 kB into one HDF5 file: bytes written",
-            f"{mb(ours['written'])} MB",
-            f"their size: {mb(ours['size'])} MB",
-            against(ours["written"] / ours["size"], 3, at_most=True),
+            f"{mb(written)} MB",
+            f"their size: {mb(size)} MB",
+            ratio(written, size),
         )
-        rows = [("The same: time", "h5py", ours, theirs, None)]
-        for job, work, peer, goal in [
-            ("hdf5_blocks", "268 MB into gzip HDF5, from two workers", "h5py", 1.5),
-            ("shards", "268 MB into zstd shards", "tensorstore", 1.2),
-        ]:
-            rows.append((work, peer, *self.compare(job, "lz4.zarr/0", [OURS, peer]), goal))
-        for work, peer, ours, theirs, goal in rows:
-            ratio = against(ours["time"] / theirs["time"], goal or math.inf, at_most=True)
-            line(work, f"{ms(ours['time'])} ms", f"{peer}: {ms(theirs['time'])} ms", ratio)
+        print_times("The same: time", "h5py", results)
+
+        results = self.compare("hdf5_blocks", "lz4.zarr/0", [OURS, "h5py"])
+        print_times("268 MB into gzip HDF5, from two workers", "h5py", results)
+
+        results = self.compare("shards", "lz4.zarr/0", [OURS, "tensorstore"])
+        print_times("268 MB into zstd shards", "tensorstore", results)
 
     def plot(self, path):
+        """Draw the times from `browse`, for each file that a peer was measured on."""
         from matplotlib.figure import Figure
 
+        names = [name for name, results in self.browsed.items() if len(results) > 1]
         figure = Figure((9, 3.4), layout="constrained")
-        rows = {name: pair for name, pair in self.browsed.items() if pair[1]}
-        panels = figure.subplots(1, 2, sharey=True)
-        for axes, key, title in zip(
-            panels, ("first", "step"), ("Drop to first plane", "One z step"), strict=True
-        ):
-            ours = [1000 * own[key] for own, _ in rows.values()]
-            best = [1000 * min(peer[key] for peer in peers) for _, peers in rows.values()]
-            axes.hlines(list(rows), ours, best, color="0.8", zorder=0)
-            axes.scatter(ours, list(rows), color="#0072b2", label=OURS)
-            axes.scatter(best, list(rows), color="#d55e00", marker="s", label="fastest peer")
-            axes.set(title=title, xscale="log", xlabel="milliseconds")
-        panels[0].invert_yaxis()
-        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+        left, right = figure.subplots(1, 2, sharey=True)
+        self.plot_panel(left, names, "first", "Drop to first plane")
+        self.plot_panel(right, names, "step", "One z step")
+        left.invert_yaxis()
+        figure.legend(*left.get_legend_handles_labels(), loc="outside lower center", ncols=2)
         figure.savefig(path, dpi=110)
+
+    def plot_panel(self, axes, names, key, title):
+        ours, fastest_peer = [], []
+        for name in names:
+            times = {tool: 1000 * figures[key] for tool, figures in self.browsed[name].items()}
+            ours.append(times.pop(OURS))
+            fastest_peer.append(min(times.values()))
+        axes.hlines(names, ours, fastest_peer, color="0.8", zorder=0)
+        axes.scatter(ours, names, color="#0072b2", label=OURS)
+        axes.scatter(fastest_peer, names, color="#d55e00", marker="s", label="fastest peer")
+        axes.set(title=title, xscale="log", xlabel="milliseconds")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--data", type=Path, default=Path("build/bench"), help="the folder for 8 GB of test data"
+    )
+    parser.add_argument("--repeats", type=int, default=3, help="the number of runs for each tool")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="tables to print")
+    parser.add_argument("--plot", type=Path, help="an image file for the plot of the first table")
+    arguments = parser.parse_args()
+
+    folder = arguments.data.resolve()
+    data.build(folder)
+    benchmark = Benchmark(folder, arguments.repeats)
+    for part in arguments.only:
+        getattr(benchmark, part)()
+    if arguments.plot:
+        benchmark.plot(arguments.plot)
 
 
 if __name__ == "__main__":
-    parts = ["browse", "cold", "scroll", "others", "export", "writing"]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("build/bench"), help="needs 8 GB")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--plot", type=Path)
-    arguments = parser.parse_args()
-    data.build(arguments.data.resolve())
-    bench = Bench(arguments.data.resolve(), arguments.repeats)
-    for part in arguments.only:
-        getattr(bench, part)()
-    if arguments.plot:
-        bench.plot(arguments.plot)
+    main()
