@@ -26,7 +26,6 @@ import tifffile
 import zarr
 
 import napari_volio as volio
-from napari_volio.formats.codecs import BLOSC_ZSTD
 
 COLD_PLANE = 100
 SECONDS_PER_SCROLL_STEP = 0.05
@@ -204,7 +203,7 @@ def export_with_dask(path, out):
         shape=region.shape,
         dtype=region.dtype,
         chunks=region.chunksize,
-        compressors=numcodecs.get_codec(BLOSC_ZSTD),
+        compressors=numcodecs.Blosc("zstd", clevel=1, shuffle=1),  # the default of our exports
         zarr_format=2,
     )
     region.store(target, lock=False)
