@@ -1,4 +1,8 @@
-"""Everything that the package raises or warns with."""
+"""Everything that the package raises or warns with.
+
+Most errors are also the built-in error that numpy, h5py or the system would raise in their place,
+so code that catches those goes on working. The functions at the end build errors in a uniform way.
+"""
 
 import warnings
 from collections.abc import Iterator
@@ -9,8 +13,19 @@ _muted = ContextVar("muted", default=False)
 
 
 def as_plain_text(message: str) -> str:
-    """`message` such that Qt does not take `<h1>x` for HTML, and shows it as it is."""
-    joiner = "\N{WORD JOINER}"  # invisible, and no tag or entity has one
+    """Keep Qt from taking a message for HTML, as it would one that holds `<h1>`.
+
+    Parameters
+    ----------
+    message
+        Any text, which may quote a file.
+
+    Returns
+    -------
+    str
+        Text that looks the same, and that Qt shows as it is.
+    """
+    joiner = "\N{WORD JOINER}"  # It is invisible, and no tag or entity has one in it.
     return message.replace("<", f"<{joiner}").replace("&lt;", f"&{joiner}lt;")
 
 
@@ -41,7 +56,8 @@ class _Message(Exception):
 class VolioError(_Message):
     """The base of all errors that napari-volio raises on purpose.
 
-    Its text reads "Cause: location. Advice."
+    Catch it to handle any trouble with a file, a server or an argument. Its text reads
+    "Cause: location. Advice."
 
     Parameters
     ----------
@@ -51,6 +67,11 @@ class VolioError(_Message):
         The file, URL or dataset that it is about.
     advice
         What the user can do about it, in whole sentences.
+
+    Attributes
+    ----------
+    cause, location, advice
+        The parts of the text, as strings. `location` is None if the error is about no file.
 
     Examples
     --------
@@ -76,75 +97,308 @@ class VolioError(_Message):
 
 
 class PathNotFoundError(VolioError, FileNotFoundError):
-    """No file, folder or URL of that name."""
+    """There is no file, folder or URL of that name.
+
+    It is raised on opening, and on reading a local volume that has been deleted since it was
+    opened. It is also a `FileNotFoundError`.
+
+    Examples
+    --------
+    >>> import napari_volio as volio
+    >>> volio.open_ds("missing.zarr")
+    Traceback (most recent call last):
+    napari_volio.errors.PathNotFoundError: ...
+    """
 
 
 class DatasetNotFoundError(VolioError, KeyError):
-    """The container has no such volume, or several where one was expected."""
+    """The container has no volume of that name, or has several and none was named.
+
+    The message lists the volumes that exist. It is also a `KeyError`.
+
+    Examples
+    --------
+    >>> import napari_volio as volio
+    >>> roi = volio.Roi((0, 0), (8, 8))
+    >>> array = volio.prepare_ds("a.zarr", "raw", roi, (1, 1), "uint8")
+    >>> volio.open_ds("a.zarr", "labels")
+    Traceback (most recent call last):
+    napari_volio.errors.DatasetNotFoundError: ...
+    """
 
 
 class FormatError(VolioError, ValueError):
-    """The file is not in a format that we read."""
+    """The file is not in a format that napari-volio reads.
+
+    It is raised too for a feature of a known format that is not supported, such as a codec that
+    unpickles. It is also a `ValueError`.
+
+    Examples
+    --------
+    >>> import napari_volio as volio
+    >>> from pathlib import Path
+    >>> _ = Path("notes.txt").write_text("no voxels here")
+    >>> volio.open_ds("notes.txt")
+    Traceback (most recent call last):
+    napari_volio.errors.FormatError: ...
+    """
 
 
 class NotAVolumeError(FormatError):
-    """The dataset holds text, records or a scalar."""
+    """The dataset is no volume of numbers: it holds text or records, say, or has no plane.
+
+    A search for volumes passes over such datasets, so you meet this when you ask for one by name,
+    or open a file that has nothing else. It is a `FormatError`, and so also a `ValueError`.
+
+    Examples
+    --------
+    >>> import napari_volio as volio
+    >>> import h5py
+    >>> with h5py.File("a.h5", "w") as file:
+    ...     file["names"] = [[b"soma", b"axon"]]
+    >>> volio.open_ds("a.h5", "names")
+    Traceback (most recent call last):
+    napari_volio.errors.NotAVolumeError: ...
+    """
 
 
 class MetadataError(VolioError, ValueError):
-    """Headers or attributes are malformed."""
+    """A file's headers or attributes are malformed, or cannot be read.
+
+    It is usually raised on opening. It is also a `ValueError`.
+
+    Examples
+    --------
+    >>> import napari_volio as volio
+    >>> from pathlib import Path
+    >>> Path("a.zarr").mkdir()
+    >>> _ = Path("a.zarr/zarr.json").write_text("{ cut short")
+    >>> volio.open_ds("a.zarr")
+    Traceback (most recent call last):
+    napari_volio.errors.MetadataError: ...
+    """
 
 
 class CorruptDataError(VolioError, OSError):
-    """Voxels are truncated or cannot be decoded."""
+    """Stored voxels are truncated, lost or cannot be decoded.
+
+    Volumes are read lazily, so this may come long after opening, when the damaged part is first
+    read. It is also an `OSError`.
+
+    Examples
+    --------
+    >>> import napari_volio as volio
+    >>> from pathlib import Path
+    >>> roi = volio.Roi((0, 0), (8, 8))
+    >>> array = volio.prepare_ds("a.n5", "raw", roi, (1, 1), "uint8")
+    >>> array[roi] = 1
+    >>> _ = Path("a.n5/raw/0/0").write_bytes(b"not a block of voxels")
+    >>> array.to_ndarray()
+    Traceback (most recent call last):
+    napari_volio.errors.CorruptDataError: ...
+    """
 
 
 class RemoteError(VolioError, OSError):
-    """A server failed, refused or did not answer."""
+    """A server failed, refused a request or did not answer.
+
+    A failure that may pass has been tried again a few times by then. The message never shows a
+    URL's password or token. It is also an `OSError`.
+
+    Examples
+    --------
+    >>> import napari_volio as volio
+    >>> volio.open_ds("https://example.org/private.zarr")  # doctest: +SKIP
+    Traceback (most recent call last):
+    napari_volio.errors.RemoteError: ...
+    """
 
 
 class BusyError(VolioError, OSError):
-    """Another program is writing the file, so it cannot be read just now."""
+    """Another program is writing the file, so it cannot be used just now.
+
+    Try again when that program has finished. It is also an `OSError`.
+
+    Examples
+    --------
+    >>> import napari_volio as volio
+    >>> volio.open_ds("still_being_acquired.h5")  # doctest: +SKIP
+    Traceback (most recent call last):
+    napari_volio.errors.BusyError: ...
+    """
 
 
 class LimitError(VolioError, ValueError):
-    """The input is beyond a documented limit."""
+    """The input is beyond one of the documented limits.
+
+    The limits keep a damaged file or a slip from taking all memory. The message names the one that
+    was passed. It is also a `ValueError`.
+
+    Examples
+    --------
+    >>> import napari_volio as volio
+    >>> roi = volio.Roi((0, 0), (100_000, 100_000))
+    >>> array = volio.prepare_ds("a.zarr", "raw", roi, (1, 1), "uint8")
+    >>> volio.check_out(array, roi)
+    Traceback (most recent call last):
+    napari_volio.errors.LimitError: ...
+    """
 
 
 class RoiError(VolioError, ValueError):
-    """A region is malformed, off the voxel grid or outside the volume."""
+    """A region is malformed, off the voxel grid or outside the volume.
+
+    It is raised too if values do not have their region's shape. It is also a `ValueError`.
+
+    Examples
+    --------
+    >>> import napari_volio as volio
+    >>> roi = volio.Roi((0, 0), (8, 8))
+    >>> array = volio.prepare_ds("a.zarr", "raw", roi, (1, 1), "uint8")
+    >>> array[volio.Roi((100, 100), (8, 8))]
+    Traceback (most recent call last):
+    napari_volio.errors.RoiError: ...
+    """
 
 
 class OptionError(VolioError, ValueError):
-    """An argument has a value that cannot be used."""
+    """An argument has a value that cannot be used.
+
+    It is raised too for a voxel value beyond an integer type's range. It is also a `ValueError`.
+
+    Examples
+    --------
+    >>> import napari_volio as volio
+    >>> roi = volio.Roi((0, 0), (8, 8))
+    >>> array = volio.prepare_ds("a.zarr", "raw", roi, (1, 1), "uint8")
+    >>> array[roi] = 300
+    Traceback (most recent call last):
+    napari_volio.errors.OptionError: ...
+    """
 
 
 class ReadOnlyError(VolioError, PermissionError):
-    """The volume cannot be written."""
+    """The volume cannot be written.
+
+    It was opened only for reading, or is stored in a way that napari-volio only reads, as on a
+    server or in a zip file. It is also a `PermissionError`.
+
+    Examples
+    --------
+    >>> import napari_volio as volio
+    >>> roi = volio.Roi((0, 0), (8, 8))
+    >>> array = volio.prepare_ds("a.zarr", "raw", roi, (1, 1), "uint8")
+    >>> volio.open_ds("a.zarr", "raw")[roi] = 1
+    Traceback (most recent call last):
+    napari_volio.errors.ReadOnlyError: ...
+    """
 
 
 class DestinationError(VolioError, OSError):
-    """Writing there failed, or would put other data at risk."""
+    """Writing failed, or was refused because it would put other data at risk.
+
+    The disk may be full, another program may have the file open, or the destination may be the
+    source. It is also an `OSError`.
+
+    Examples
+    --------
+    >>> import napari_volio as volio
+    >>> roi = volio.Roi((0, 0), (8, 8))
+    >>> array = volio.prepare_ds("a.zarr", "raw", roi, (1, 1), "uint8")
+    >>> volio.export_roi(array, roi, "a.zarr", "raw", overwrite=True)
+    Traceback (most recent call last):
+    napari_volio.errors.DestinationError: ...
+    """
 
 
 class DatasetExistsError(DestinationError, FileExistsError):
-    """The name is taken, and replacing it was not asked for."""
+    """The destination's name is taken, and replacing it was not asked for.
+
+    Choose another name, or pass `overwrite=True`. It is a `DestinationError`, and also a
+    `FileExistsError`.
+
+    Examples
+    --------
+    >>> import napari_volio as volio
+    >>> roi = volio.Roi((0, 0), (8, 8))
+    >>> array = volio.prepare_ds("a.zarr", "raw", roi, (1, 1), "uint8")
+    >>> _ = volio.export_roi(array, roi, "b.zarr", "crop")
+    >>> volio.export_roi(array, roi, "b.zarr", "crop")
+    Traceback (most recent call last):
+    napari_volio.errors.DatasetExistsError: ...
+    """
 
 
 class IncompatibleDatasetError(VolioError, RuntimeError):
-    """`prepare_ds` found a dataset that differs from the one asked for."""
+    """`prepare_ds` found a dataset of that name that differs from the one asked for.
+
+    The message names what differs. It is also a `RuntimeError`.
+
+    Examples
+    --------
+    >>> import napari_volio as volio
+    >>> roi = volio.Roi((0, 0), (8, 8))
+    >>> array = volio.prepare_ds("a.zarr", "raw", roi, (1, 1), "uint8")
+    >>> volio.prepare_ds("a.zarr", "raw", roi, (1, 1), "float32")
+    Traceback (most recent call last):
+    napari_volio.errors.IncompatibleDatasetError: ...
+    """
 
 
 class ConflictError(VolioError, RuntimeError):
-    """The data changed since it was read."""
+    """The data changed since it was opened or checked out.
+
+    A dataset was replaced by one of another layout or position, or someone else edited the region
+    that you are writing back. Open it again. It is also a `RuntimeError`.
+
+    Examples
+    --------
+    >>> import napari_volio as volio
+    >>> roi = volio.Roi((0, 0), (8, 8))
+    >>> array = volio.prepare_ds("a.zarr", "raw", roi, (1, 1), "uint8")
+    >>> checkout = volio.check_out(array, roi)
+    >>> array[roi] = 1
+    >>> volio.write_back(checkout, checkout.voxels + 2)
+    Traceback (most recent call last):
+    napari_volio.errors.ConflictError: ...
+    """
 
 
 class CancelledError(VolioError):
-    """The caller stopped the work."""
+    """The work was stopped because its `cancel` event was set, or Cancel was pressed.
+
+    The output that was being made is not kept. It matches no built-in error but `Exception`.
+
+    Examples
+    --------
+    >>> import napari_volio as volio
+    >>> import threading
+    >>> roi = volio.Roi((0, 0), (8, 8))
+    >>> array = volio.prepare_ds("a.zarr", "raw", roi, (1, 1), "uint8")
+    >>> cancel = threading.Event()
+    >>> cancel.set()
+    >>> volio.export_roi(array, roi, "b.zarr", "crop", cancel=cancel)
+    Traceback (most recent call last):
+    napari_volio.errors.CancelledError: ...
+    """
 
 
 class VolioWarning(_Message, UserWarning):
-    """Part of a file was skipped or replaced by a default. Its text is built like an error's."""
+    """The work went on, but part of a file was skipped or replaced by a default.
+
+    Its text reads like that of a `VolioError`, and it has the same attributes. It is also a
+    `UserWarning`.
+
+    Examples
+    --------
+    To make a script stop rather than go on with a default:
+
+    >>> import warnings
+    >>> import napari_volio as volio
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", volio.VolioWarning)
+    ...     array = volio.prepare_ds("a.zarr", "raw", volio.Roi((0, 0), (8, 8)), (1, 1), "uint8")
+    """
 
 
 def warn(cause: str, location: object = None, advice: str = "") -> None:
@@ -219,6 +473,11 @@ def decoding(
         The file, unless a `reading_from` further out names it.
     raises
         The class of the error.
+
+    Raises
+    ------
+    VolioError
+        Of the class `raises`, in place of any exception but ours and `MemoryError`.
     """
     try:
         yield
