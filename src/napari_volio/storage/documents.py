@@ -9,11 +9,15 @@ from xml.etree.ElementTree import Element
 from defusedxml import ElementTree
 
 from napari_volio import limits
-from napari_volio.errors import LimitError, MetadataError, parsing
+from napari_volio.errors import LimitError, MetadataError, decoding
 from napari_volio.storage.files import read_range
 from napari_volio.storage.locations import Location
 
 T = TypeVar("T")
+
+# Real documents are a few levels deep. One with hundreds may parse, but would then exhaust Python's
+# stack when it is printed, copied or pickled.
+_DEEPEST_NESTING = 100
 _KIND_NAMES: dict[type, str] = {
     dict: "an object",
     list: "a list",
@@ -25,33 +29,140 @@ _KIND_NAMES: dict[type, str] = {
 
 
 def parse_xml(text: str | bytes, location: Location) -> Element:
-    if len(text) > limits.METADATA_BYTES:
-        raise LimitError(f"{location} has over 64 MiB of XML, the limit for metadata")
-    with parsing(location, "XML"):
+    """Parse XML that need not be trustworthy.
+
+    Parameters
+    ----------
+    text
+        The whole document.
+    location
+        Names the document in errors.
+
+    Returns
+    -------
+    Element
+        The root. Tags have lost their namespaces, which differ between versions of a schema.
+
+    Raises
+    ------
+    LimitError
+        If it is longer than `limits.METADATA_BYTES`.
+    MetadataError
+        If it is malformed, defines entities or is nested too deeply.
+
+    Examples
+    --------
+    >>> root = parse_xml('<OME xmlns="urn:2016"><Image ID="0"/></OME>', Location.of("a.ome"))
+    >>> root.find("Image").attrib
+    {'ID': '0'}
+    """
+    _refuse_if_too_long(len(text), limits.METADATA_BYTES, location)
+    with decoding("The XML is malformed", location, raises=MetadataError):
         root: Element = ElementTree.fromstring(text)
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2]
-    return root
+    level = [root]
+    for _ in range(_DEEPEST_NESTING):
+        children: list[Element] = []
+        for element in level:
+            element.tag = element.tag.rpartition("}")[2]  # It was "{namespace}name".
+            children.extend(element)
+        if not children:
+            return root
+        level = children
+    raise MetadataError(f"The XML is nested over {_DEEPEST_NESTING} levels deep", location)
 
 
 def read_xml_bytes(path: Path) -> bytes:
+    """Read a file for `parse_xml`.
+
+    Parameters
+    ----------
+    path
+        The file.
+
+    Returns
+    -------
+    bytes
+        Its content. Of a file that is too long, only enough for `parse_xml` to refuse it.
+    """
     return read_range(path, slice(0, limits.METADATA_BYTES + 1))
 
 
 def parse_json(
     data: bytes, location: Location, limit: int = limits.METADATA_BYTES
 ) -> dict[str, Any]:
-    if len(data) > limit:
-        raise LimitError(f"{location} is over the limit of {limit // limits.MIB} MiB for metadata")
-    with parsing(location, "JSON"):
+    """Parse a JSON object.
+
+    Parameters
+    ----------
+    data
+        The whole document.
+    location
+        Names the document in errors.
+    limit
+        The most bytes that it may have.
+
+    Returns
+    -------
+    dict
+        The object. Its values are unchecked, so take them out with `required` or `optional`.
+
+    Raises
+    ------
+    LimitError
+        If it is longer than `limit`.
+    MetadataError
+        If it is malformed, is no object or is nested too deeply.
+    """
+    _refuse_if_too_long(len(data), limit, location)
+    with decoding("The JSON is malformed", location, raises=MetadataError):
         document = json.loads(data)
     if not isinstance(document, dict):
-        raise MetadataError(f"{location} holds no JSON object")
+        raise MetadataError("The file holds no JSON object", location)
+    if _is_nested_too_deeply(document):
+        raise MetadataError(f"The JSON is nested over {_DEEPEST_NESTING} levels deep", location)
     return document
 
 
 def read_json(path: Path, limit: int = limits.METADATA_BYTES) -> dict[str, Any]:
+    """Read a local file that holds a JSON object.
+
+    Parameters
+    ----------
+    path
+        The file.
+    limit
+        The most bytes that it may have.
+
+    Returns
+    -------
+    dict
+        The object.
+
+    Raises
+    ------
+    LimitError, MetadataError
+        As for `parse_json`.
+    OSError
+        If the file cannot be read.
+    """
     return parse_json(read_range(path, slice(0, limit + 1)), Location.of(path), limit)
+
+
+def _refuse_if_too_long(length: int, limit: int, location: Location) -> None:
+    if length > limit:
+        raise LimitError(f"The metadata is over the limit of {limit // limits.MIB} MiB", location)
+
+
+def _is_nested_too_deeply(document: dict[str, Any]) -> bool:
+    level: list[Any] = [document]
+    for _ in range(_DEEPEST_NESTING):
+        values: list[Any] = []
+        for holder in level:
+            values.extend(holder.values() if type(holder) is dict else holder)
+        level = [value for value in values if type(value) is list or type(value) is dict]
+        if not level:
+            return False
+    return True
 
 
 def checked(value: object, kind: type[T], what: str) -> T:

@@ -5,33 +5,117 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from urllib.parse import urlsplit, urlunsplit
+from urllib.parse import SplitResult, urlsplit, urlunsplit
+
+from napari_volio.errors import OptionError
 
 PathLike = str | os.PathLike[str]
 
-SCHEMES = ("http://", "https://", "s3://", "gs://")
+_URL_SCHEMES = ("http://", "https://", "s3://", "gs://")
 
 
 def is_url(location: str) -> bool:
-    return location.lower().startswith(SCHEMES)
+    """Tell a URL that we can read from a local path.
+
+    Parameters
+    ----------
+    location
+        A path or URL.
+
+    Returns
+    -------
+    bool
+        Whether its scheme is http, https, s3 or gs, in any letter case.
+    """
+    return location.lower().startswith(_URL_SCHEMES)
+
+
+def split_url(url: str) -> SplitResult:
+    """Take a URL apart.
+
+    Parameters
+    ----------
+    url
+        As a user or a file gave it.
+
+    Returns
+    -------
+    SplitResult
+        Its scheme, host, path, query and fragment.
+
+    Raises
+    ------
+    OptionError
+        If it is malformed. The error does not repeat it, since it may hold a password.
+    """
+    try:
+        return urlsplit(url)
+    except ValueError:
+        raise OptionError("The URL is malformed") from None
 
 
 def without_credentials(location: str) -> str:
-    """`location` less a URL's user, password and query, where signed links keep their token."""
+    """Make a path or URL safe to show and to store.
+
+    Parameters
+    ----------
+    location
+        A path or URL.
+
+    Returns
+    -------
+    str
+        A path as it is. A URL loses its user and password, and also its query, which is where
+        signed links keep their token.
+    """
     if not is_url(location):
         return location
-    parts = urlsplit(location)
-    return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
+    parts = split_url(location)
+    host = parts.netloc.rpartition("@")[2]
+    return urlunsplit((parts.scheme, host, parts.path, "", ""))
 
 
 def absolute(path: PathLike) -> Path:
-    """The absolute path of the file that the system would open. Links keep their names."""
+    """Make a path absolute, so that it leads to the file that the system would open.
+
+    Parameters
+    ----------
+    path
+        It may be relative, or begin with `~`.
+
+    Returns
+    -------
+    Path
+        Links keep their names, except those that come before a `..`.
+    """
     parts = Path(os.path.expanduser(path)).parts
     if ".." in parts and os.name != "nt":
         # `link/..` is the folder above the link's target. Windows goes by the text alone.
-        after_last = len(parts) - parts[::-1].index("..")
-        parts = (os.path.realpath(Path(*parts[:after_last])), *parts[after_last:])
+        after_last_step_up = len(parts) - parts[::-1].index("..")
+        resolved = os.path.realpath(Path(*parts[:after_last_step_up]))
+        parts = (resolved, *parts[after_last_step_up:])
     return Path(os.path.abspath(Path(*parts)))
+
+
+def join_keys(*keys: str) -> str:
+    """Join the parts of a path inside a container.
+
+    Parameters
+    ----------
+    *keys
+        Names or paths. Empty ones, which stand for the root, are left out.
+
+    Returns
+    -------
+    str
+        The parts, with "/" between them.
+
+    Examples
+    --------
+    >>> join_keys("", "raw", "s0")
+    'raw/s0'
+    """
+    return "/".join(filter(None, keys))
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,9 +154,17 @@ class Location:
         -------
         Location
             With an absolute address, and nothing inside it.
+
+        Raises
+        ------
+        OptionError
+            If it is a malformed URL.
         """
         text = os.fspath(filename)
-        return cls(text if is_url(text) else str(absolute(text)))
+        if is_url(text):
+            split_url(text)  # Refuse it here, and not wherever it is first shown.
+            return cls(text)
+        return cls(str(absolute(text)))
 
     @property
     def is_remote(self) -> bool:
@@ -109,12 +201,9 @@ class Location:
         return Location(self.address, join_keys(self.inner, name))
 
     def __str__(self) -> str:
-        shown = without_credentials(self.address).rstrip("/") if self.is_remote else self.address
-        return join_keys(shown, self.inner)
+        if self.is_remote:
+            return join_keys(without_credentials(self.address).rstrip("/"), self.inner)
+        return join_keys(self.address, self.inner)
 
     def __repr__(self) -> str:
         return f"<Location {self}>"
-
-
-def join_keys(*keys: str) -> str:
-    return "/".join(filter(None, keys))

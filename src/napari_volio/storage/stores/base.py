@@ -1,13 +1,14 @@
 """What Zarr and N5 need from a place that maps keys to bytes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from napari_volio import limits
-from napari_volio.errors import RemoteError
+from napari_volio.errors import MetadataError, RemoteError, VolioError
 from napari_volio.storage.documents import parse_json
 from napari_volio.storage.files import EVERYTHING
 from napari_volio.storage.locations import Location
@@ -15,7 +16,7 @@ from napari_volio.storage.watching import Watch
 
 T = TypeVar("T")
 
-# Gives a span of one object, or None if there is no such object.
+# A function that gives a span of one key's bytes, or None if there is no such key.
 ReadSpan = Callable[[slice], bytes | None]
 
 
@@ -24,15 +25,44 @@ class DeniedError(RemoteError):
 
 
 class Document(NamedTuple):
-    """A metadata file."""
+    """A metadata file.
+
+    Attributes
+    ----------
+    content
+        Its JSON object.
+    watch
+        Says when to read it again.
+    written
+        Changes when the file is written anew, even with the same content. None if the store
+        cannot tell.
+    """
 
     content: dict[str, Any]
-    watch: Watch  # says when to read it again
-    written: object  # changes when it is written anew, even with the same content
+    watch: Watch
+    written: object
 
 
 class Store(ABC):
-    """Keys and their bytes. A store holds nothing open, so it pickles and forks."""
+    """Keys and their bytes. A store holds nothing open, so it can be pickled and forked.
+
+    A key is a path inside the container, with "/" between the names. A subclass needs only `get`
+    and `folders`.
+
+    Parameters
+    ----------
+    location
+        The container's folder, file or URL.
+
+    Attributes
+    ----------
+    location
+        As given.
+    is_remote
+        Whether reading a key is a request to a server.
+    kind
+        What the store is called in a message, such as "a zip file".
+    """
 
     is_remote = False
     kind = ""
@@ -42,57 +72,215 @@ class Store(ABC):
 
     @abstractmethod
     def get(self, key: str, span: slice = EVERYTHING) -> bytes | None:
-        """None only if the key does not exist. A negative `span.start` counts from the end."""
+        """Read the bytes of a key.
+
+        Parameters
+        ----------
+        key
+            It need not exist.
+        span
+            The part to read. A negative start counts from the end.
+
+        Returns
+        -------
+        bytes or None
+            None only if the key does not exist, since that is read as an unwritten chunk.
+
+        Raises
+        ------
+        VolioError, OSError
+            If the key may exist, but cannot be read.
+        """
 
     @abstractmethod
     def folders(self, prefix: str) -> list[str]:
-        """The folders directly under `prefix`; none if the store cannot list."""
+        """List the folders directly within one folder.
+
+        Parameters
+        ----------
+        prefix
+            The folder's key. Empty for the root.
+
+        Returns
+        -------
+        list of str
+            Their names, in any order. Empty if this kind of store cannot list.
+
+        Raises
+        ------
+        MetadataError
+            If the folder cannot be read.
+        """
 
     def read_parts(self, key: str, read: Callable[[ReadSpan, ReadSpan], T]) -> T:
-        """Call `read` with ways to get spans of one and the same version of `key`.
+        """Read several spans of one and the same version of a key, such as a shard.
 
-        The first way is for the object's index, which a store may remember. The second is for
-        the rest. `read` may be called again, if the object is replaced meanwhile.
+        Parameters
+        ----------
+        key
+            It need not exist.
+        read
+            Is given two ways to get spans. The first is for the shard's index, which a store may
+            remember, and the second for the rest. It is called again if the key is replaced
+            meanwhile.
+
+        Returns
+        -------
+        What `read` returned.
         """
         return read(partial(self.get, key), partial(self.get, key))
 
     def get_at_most(self, key: str, limit: int) -> bytes | None:
-        """All of `key`, though the store may stop once it has more than `limit` bytes."""
+        """Read all of a key, unless it is much longer than it should be.
+
+        Parameters
+        ----------
+        key
+            It need not exist.
+        limit
+            The store may stop once it has more bytes than this.
+
+        Returns
+        -------
+        bytes or None
+            As for `get`. A result that is longer than `limit` may be incomplete.
+        """
         return self.get(key, slice(0, limit + 1))
 
     def document(self, key: str) -> Document | None:
-        """The JSON object at `key`; None if there is no such key."""
-        data = self.get_at_most(key, limits.METADATA_BYTES)
-        return (
-            None if data is None else Document(parse_json(data, self.location / key), Watch(), None)
-        )
+        """Read a key that holds a JSON object.
+
+        Parameters
+        ----------
+        key
+            It need not exist.
+
+        Returns
+        -------
+        Document or None
+            None if there is no such key.
+
+        Raises
+        ------
+        MetadataError
+            If it is malformed, or the system cannot read it.
+        LimitError
+            If it is longer than `limits.METADATA_BYTES`.
+        """
+        location = self.location / key
+        with reading_metadata(location):
+            data = self.get_at_most(key, limits.METADATA_BYTES)
+        if data is None:
+            return None
+        return Document(parse_json(data, location), Watch(), written=None)
 
     def watch_for(self, key: str) -> Watch:
-        """A watch that notices if `key`, which is absent, appears. Not every store has one."""
+        """Watch for a key to appear.
+
+        Parameters
+        ----------
+        key
+            It was just found to be absent.
+
+        Returns
+        -------
+        Watch
+            One that never reports a change, if this kind of store cannot tell cheaply.
+        """
         return Watch()
 
     def path(self, key: str) -> Path | None:
-        """Where `key` is, if it is a file or folder of its own."""
+        """Find a key on the disk.
+
+        Parameters
+        ----------
+        key
+            It need not exist.
+
+        Returns
+        -------
+        Path or None
+            With links resolved. None if keys are not files and folders of their own.
+        """
         return None
 
     def disk_paths(self, key: str) -> tuple[Path, ...]:
-        """The local files or folders that hold `key`."""
-        return () if self.is_remote else (self.path(key) or self.location.path.resolve(),)
+        """Name the local files or folders that hold a key, and so must not be overwritten.
+
+        Parameters
+        ----------
+        key
+            That of an array or group.
+
+        Returns
+        -------
+        tuple of Path
+            Empty for a remote store.
+        """
+        if self.is_remote:
+            return ()
+        return (self.path(key) or self.location.path.resolve(),)
+
+
+@contextmanager
+def reading_metadata(location: Location) -> Iterator[None]:
+    """Turn the system's errors, such as a lack of permission, into one that names the metadata.
+
+    Parameters
+    ----------
+    location
+        The metadata file that the block reads, or the folder that it lists.
+
+    Raises
+    ------
+    MetadataError
+        In place of any `OSError` that is not ours already.
+    """
+    try:
+        yield
+    except VolioError:
+        raise
+    except OSError as error:
+        raise MetadataError(f"Reading failed ({error.strerror or error})", location) from error
 
 
 class FolderIndex:
-    """The folders that a flat list of keys implies."""
+    """The folders that a flat list of keys implies.
+
+    Parameters
+    ----------
+    keys
+        Those of files. A folder's own key counts only if it ends in "/".
+
+    Examples
+    --------
+    >>> FolderIndex(["raw/.zattrs", "raw/s0/0.0", "raw/s0/0.1"]).under("raw")
+    ['s0']
+    """
 
     def __init__(self, keys: list[str]):
-        self._folders: dict[str, set[str]] = {}
+        self._children: dict[str, set[str]] = {}
         for key in keys:
             folder = key.rpartition("/")[0]
             while folder:
-                folder, _, name = folder.rpartition("/")
-                siblings = self._folders.setdefault(folder, set())
+                parent, _, name = folder.rpartition("/")
+                siblings = self._children.setdefault(parent, set())
                 if name in siblings:
-                    break
+                    break  # The folders above it are known too.
                 siblings.add(name)
+                folder = parent
 
     def under(self, prefix: str) -> list[str]:
-        return list(self._folders.get(prefix, ()))
+        """List the folders directly within one folder.
+
+        Parameters
+        ----------
+        prefix
+            The folder's key. Empty for the root.
+
+        Returns
+        -------
+        list of str
+            Their names, in any order.
+        """
+        return list(self._children.get(prefix, ()))

@@ -1,93 +1,135 @@
-"""Containers in S3 and Google Cloud buckets, which are web servers that can list."""
+"""Containers in S3 and Google Cloud buckets, which are web servers that can list.
+
+Requests are signed only with credentials that an environment variable names. None are searched
+for, be it in the user's files or at a cloud's metadata address.
+"""
 
 import os
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
-
-from defusedxml import ElementTree
+from xml.etree.ElementTree import Element
 
 from napari_volio import limits
-from napari_volio.errors import LimitError, RemoteError, parsing
+from napari_volio.errors import LimitError, RemoteError
+from napari_volio.storage.documents import parse_xml
 from napari_volio.storage.files import EVERYTHING
 from napari_volio.storage.forks import per_process
 from napari_volio.storage.locations import Location, join_keys
-from napari_volio.storage.stores.base import DeniedError
-from napari_volio.storage.stores.http import HttpStore
+from napari_volio.storage.stores.base import DeniedError, reading_metadata
+from napari_volio.storage.stores.http import HttpStore, quote_key
 
-_READ_ONLY = "https://www.googleapis.com/auth/devstorage.read_only"
+# A page of a listing has up to 1,000 entries, but a server may send fewer.
+_MOST_PAGES = limits.NODES // 100
+_DEFAULT_AWS_REGION = "us-east-1"
+_GOOGLE_READ_ONLY_SCOPE = "https://www.googleapis.com/auth/devstorage.read_only"
 
 
 def remote_store(location: Location) -> HttpStore:
-    """The store for an http(s), s3 or gs URL."""
+    """Make the store for a URL. This sends no request.
+
+    Parameters
+    ----------
+    location
+        The container's http, https, s3 or gs URL.
+
+    Returns
+    -------
+    HttpStore
+        Of the kind that the scheme calls for.
+    """
     scheme = urlsplit(location.address).scheme.lower()
-    return {"s3": S3Store, "gs": GoogleStore}.get(scheme, HttpStore)(location)
+    if scheme == "s3":
+        return _S3Store(location)
+    if scheme == "gs":
+        return _GoogleStore(location)
+    return HttpStore(location)
 
 
-class BucketStore(HttpStore):
-    """Signs only with credentials that the environment names, and searches for none."""
+class _BucketStore(HttpStore):
+    """A store that lists folders by S3's ListObjectsV2 request, which Google answers too."""
 
     kind = "a bucket"
 
-    def bucket_url(self, bucket: str) -> str:
-        raise NotImplementedError
-
-    def _bucket_and_key(self, key: str) -> tuple[str, str]:
-        parts = urlsplit(self.location.address)
-        bucket_url = self.bucket_url(parts.hostname or "")
-        return bucket_url, join_keys(unquote(parts.path).strip("/"), key)
+    @abstractmethod
+    def _url_of_bucket(self, bucket: str) -> str:
+        """Work out the http or https URL of a bucket's root."""
 
     def url_of(self, key: str) -> str:
-        bucket_url, full_key = self._bucket_and_key(key)
-        return f"{bucket_url}/{quote(full_key)}"
+        bucket_url, key_in_bucket = self._bucket_and_key(key)
+        return f"{bucket_url}/{quote_key(key_in_bucket)}"
 
     def folders(self, prefix: str) -> list[str]:
+        location = self.location / prefix
         bucket_url, folder = self._bucket_and_key(prefix)
         query = {"list-type": "2", "delimiter": "/", "prefix": f"{folder}/" if folder else ""}
-        names: list[str] = []
-        for _ in range(limits.NODES // 100):  # a page has up to 1,000 entries
-            url = f"{bucket_url}/?{urlencode(query, quote_via=quote)}"
-            try:
-                reply = self.request(url, self.location / prefix, EVERYTHING, limits.METADATA_BYTES)
-            except DeniedError:
+        names = []
+        for _ in range(_MOST_PAGES):
+            page = self._listing_page(bucket_url, query, location)
+            if page is None:
                 return []
-            if reply is None:
-                return []
-            with parsing(self.location / prefix, "the bucket's listing"):
-                page = ElementTree.fromstring(reply.body)
-            for item in page.iterfind("{*}CommonPrefixes/{*}Prefix"):
-                names.append((item.text or "").rstrip("/").rpartition("/")[2])
-            token = page.findtext("{*}NextContinuationToken")
+            for element in page.iterfind("CommonPrefixes/Prefix"):
+                child = (element.text or "").rstrip("/")
+                names.append(child.rpartition("/")[2])
+            token = page.findtext("NextContinuationToken")
             if not token:
                 return names
             query["continuation-token"] = token
-        raise LimitError(f"{self.location / prefix} has over {limits.NODES} entries")
+        raise LimitError(f"The folder has over {limits.NODES} entries", location)
+
+    def _bucket_and_key(self, key: str) -> tuple[str, str]:
+        """Give the bucket's URL, and the key as it is called from the bucket's root."""
+        parts = urlsplit(self.location.address)
+        container = unquote(parts.path).strip("/")
+        return self._url_of_bucket(parts.hostname or ""), join_keys(container, key)
+
+    def _listing_page(
+        self, bucket_url: str, query: dict[str, str], location: Location
+    ) -> Element | None:
+        """Get one page of a listing, or None if the bucket does not let us list."""
+        url = f"{bucket_url}/?{urlencode(query, quote_via=quote, errors='surrogatepass')}"
+        try:
+            with reading_metadata(location):
+                reply = self.request(url, location, EVERYTHING, limits.METADATA_BYTES)
+        except DeniedError:
+            return None
+        return None if reply is None else parse_xml(reply.body, location)
 
 
-class S3Store(BucketStore):
-    def bucket_url(self, bucket: str) -> str:
-        if endpoint := os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT"):
+class _S3Store(_BucketStore):
+    """A bucket of Amazon's, or of any server that `AWS_ENDPOINT_URL` names."""
+
+    def _url_of_bucket(self, bucket: str) -> str:
+        endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT")
+        if endpoint:
             return f"{endpoint.rstrip('/')}/{bucket}"
-        if "." not in bucket and not _aws_region():
-            return f"https://{bucket}.s3.amazonaws.com"  # this reaches a bucket in any region
-        return f"https://s3.{_aws_region() or 'us-east-1'}.amazonaws.com/{bucket}"
+        region = _aws_region()
+        if not region and "." not in bucket:
+            # This reaches a bucket in any region, but its certificate covers no name with a dot.
+            return f"https://{bucket}.s3.amazonaws.com"
+        return f"https://s3.{region or _DEFAULT_AWS_REGION}.amazonaws.com/{bucket}"
 
     def signer(self) -> Any:
-        key, secret = os.environ.get("AWS_ACCESS_KEY_ID"), os.environ.get("AWS_SECRET_ACCESS_KEY")
-        if not (key and secret):
+        key_id = os.environ.get("AWS_ACCESS_KEY_ID")
+        secret = os.environ.get("AWS_SECRET_ACCESS_KEY")
+        if not (key_id and secret):
             return None
         from requests_aws4auth import AWS4Auth
 
+        region = _aws_region() or _DEFAULT_AWS_REGION
         token = os.environ.get("AWS_SESSION_TOKEN")
-        return AWS4Auth(key, secret, _aws_region() or "us-east-1", "s3", session_token=token)
+        return AWS4Auth(key_id, secret, region, "s3", session_token=token)
 
 
 def _aws_region() -> str | None:
     return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
 
 
-class GoogleStore(BucketStore):
-    def bucket_url(self, bucket: str) -> str:
+class _GoogleStore(_BucketStore):
+    """A bucket of Google's, or of the server that `STORAGE_EMULATOR_HOST` names."""
+
+    def _url_of_bucket(self, bucket: str) -> str:
         host = os.environ.get("STORAGE_EMULATOR_HOST") or "https://storage.googleapis.com"
         return f"{host.rstrip('/')}/{bucket}"
 
@@ -99,18 +141,19 @@ class GoogleStore(BucketStore):
         from google.auth.transport.requests import Request
         from google.oauth2.service_account import Credentials
 
+        accounts = _google_accounts()
+
         def sign(request: Any) -> Any:
-            accounts = _google_accounts()
             try:
                 if account_file not in accounts:
                     accounts[account_file] = Credentials.from_service_account_file(
-                        account_file, scopes=[_READ_ONLY]
+                        account_file, scopes=[_GOOGLE_READ_ONLY_SCOPE]
                     )
-                accounts[account_file].before_request(
-                    Request(), "GET", request.url, request.headers
-                )
-            except (GoogleAuthError, OSError, ValueError) as error:
-                raise RemoteError(f"cannot sign in with {account_file}: {error}") from None
+                account = accounts[account_file]
+                account.before_request(Request(), "GET", request.url, request.headers)
+            except (GoogleAuthError, OSError, ValueError, AttributeError) as error:
+                # google-auth raises the last of these for a file that holds no JSON object.
+                raise RemoteError(f"Cannot sign in to Google ({error})", account_file) from None
             return request
 
         return sign
@@ -118,5 +161,5 @@ class GoogleStore(BucketStore):
 
 @per_process
 def _google_accounts() -> dict[str, Any]:
-    """Each keeps its access token until that runs out."""
+    """Hold the credentials by their file, since each keeps its access token until that runs out."""
     return {}
