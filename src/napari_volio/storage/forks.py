@@ -1,6 +1,7 @@
-"""What must not cross a fork, as daisy's and PyTorch's workers are started.
+"""Keeping locks, pools and connections out of forked processes, such as daisy's workers.
 
 A child inherits no threads, but it does inherit the locks that they held and their open files.
+Nobody in the child would ever release those locks.
 """
 
 import functools
@@ -16,32 +17,63 @@ _private_descriptors: set[int] = set()
 
 
 def after_fork(callback: Callable[[], None]) -> None:
-    """Call `callback` in every child that is forked from now on."""
-    if hasattr(os, "register_at_fork"):
+    """Have a function called in every child that is forked from here on.
+
+    Parameters
+    ----------
+    callback
+        It runs in the child, before anything else does.
+    """
+    if hasattr(os, "register_at_fork"):  # Windows has no fork.
         os.register_at_fork(after_in_child=callback)
 
 
 def per_process(make: Callable[[], T]) -> Callable[[], T]:
-    """Decorate a function so that it runs once in each process, which then keeps its result."""
+    """Decorate a function so that it runs once in each process, which then keeps its result.
+
+    Parameters
+    ----------
+    make
+        Makes something that processes must not share, such as a thread pool.
+
+    Returns
+    -------
+    A function that gives the calling process its own result of `make`.
+
+    Examples
+    --------
+    >>> queue = per_process(list)
+    >>> queue() is queue()
+    True
+    """
     made: dict[int, T] = {}
 
     @functools.wraps(make)
     def get() -> T:
         process = os.getpid()
-        return made[process] if process in made else made.setdefault(process, make())
+        if process in made:
+            return made[process]
+        # Two threads may get here at once. Both then use the result that was stored first.
+        return made.setdefault(process, make())
 
     return get
 
 
 class cached_property(Generic[T]):
-    """Like that of `functools`, but without a lock.
+    """A property that is computed once, like that of `functools` but without a lock.
 
     Python 3.11's takes one lock for all instances. A thread that waits for a file under it would
     stop the file's writer for ever, and a forked child could inherit it locked.
+
+    Parameters
+    ----------
+    compute
+        The method. If two threads run it at once, both get the result that was stored first.
     """
 
     def __init__(self, compute: Callable[[Any], T]):
-        self._compute, self.__doc__ = compute, compute.__doc__
+        self._compute = compute
+        self.__doc__ = compute.__doc__
 
     def __get__(self, instance: Any, owner: type | None = None) -> T:
         if instance is None:
@@ -68,7 +100,18 @@ class ThreadLock:
 
 @contextmanager
 def kept_from_children(descriptor: int) -> Iterator[int]:
-    """Close `descriptor` afterwards. A child forked meanwhile shares neither it nor its locks."""
+    """Own an open file, so that a child forked meanwhile shares neither it nor its locks.
+
+    Parameters
+    ----------
+    descriptor
+        It is closed when the block ends.
+
+    Yields
+    ------
+    int
+        The same descriptor.
+    """
     _private_descriptors.add(descriptor)
     try:
         yield descriptor
@@ -78,7 +121,8 @@ def kept_from_children(descriptor: int) -> Iterator[int]:
 
 
 def _disconnect_private_descriptors() -> None:
-    # They stay open, on nothing, so that no other file gets a number that is still in use.
+    # The child may yet close these numbers. They are pointed at the null device rather than closed,
+    # so that no other file is given one of them in the meantime.
     nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in _private_descriptors:
         os.dup2(nothing, descriptor, inheritable=False)

@@ -20,6 +20,9 @@ def interrupts_deferred() -> Iterator[Callable[[], None]]:
     handlers: dict[int, Any] = {}
     arrived: list[int] = []
 
+    def note(number: int, _frame: object) -> None:
+        arrived.append(number)
+
     def deliver() -> None:
         while arrived:
             number = arrived.pop()
@@ -28,9 +31,10 @@ def interrupts_deferred() -> Iterator[Callable[[], None]]:
     try:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
-                if callable(handler := signal.getsignal(number)):
+                handler = signal.getsignal(number)
+                if callable(handler):  # Otherwise the system ignores the signal, or kills us.
                     handlers[number] = handler
-                    signal.signal(number, lambda number, _frame: arrived.append(number))
+                    signal.signal(number, note)
         yield deliver
     finally:
         for deferred, original in handlers.items():

@@ -2,6 +2,9 @@
 
 A lock is an empty hidden file with the system's lock on it, and its holder removes it. One that a
 kill leaves behind blocks nobody, and goes with the next use.
+
+On a file system without locks, a marker file stands in: whoever manages to create it has the turn.
+A marker does outlive a kill, and only a process on the same machine can tell that it is stale.
 """
 
 import os
@@ -15,11 +18,16 @@ from napari_volio.storage.files import retry_while_in_use
 from napari_volio.storage.forks import kept_from_children, per_process
 from napari_volio.storage.system_locks import NoLocksError, system_lock
 
-MARKER_SECONDS = 120.0
-_NO_LINKS = getattr(os, "O_NOFOLLOW", 0)
+_MARKER_WAIT_SECONDS = 120.0
+_MARKER_CLEARING_SECONDS = 0.05  # enough to clear the marker of a dead process
+_MARKER_POLL_SECONDS = 0.005
+_NO_LINKS = getattr(os, "O_NOFOLLOW", 0)  # Windows has no such flag.
+_ANYONE_MAY_WRITE = 0o666
 
 
 class _ThreadState(threading.local):
+    """The locks that one thread holds."""
+
     def __init__(self) -> None:
         self.held: set[Path] = set()
 
@@ -28,7 +36,20 @@ _this_thread = per_process(_ThreadState)
 
 
 def lock_beside(path: Path, purpose: str = "lock") -> Path:
-    """The name of the lock for the file `path`."""
+    """Name the lock for a file.
+
+    Parameters
+    ----------
+    path
+        The file, which need not exist.
+    purpose
+        Ends the name, so that one file can have several locks.
+
+    Returns
+    -------
+    Path
+        A hidden name in the file's folder.
+    """
     return path.with_name(f".{path.name}.volio-{purpose}")
 
 
@@ -54,9 +75,17 @@ def locked(lock: Path, *, wait: bool = True, essential: bool = True) -> Iterator
     Raises
     ------
     BusyError
-        If it is held and `wait` is false, or if a marker stays for `MARKER_SECONDS`.
+        If it is held and `wait` is false, or if a marker stays for two minutes.
+
+    Examples
+    --------
+    >>> with locked(lock_beside(Path("chunk"))):
+    ...     os.listdir()
+    ['.chunk.volio-lock']
+    >>> os.listdir()
+    []
     """
-    if is_mine(lock):
+    if _is_mine(lock):
         yield True
         return
     with ExitStack() as stack:
@@ -64,7 +93,7 @@ def locked(lock: Path, *, wait: bool = True, essential: bool = True) -> Iterator
             stack.enter_context(_lock_file(lock, wait))
             excludes = True
         except BlockingIOError:
-            raise BusyError(f"{lock} is held by another program") from None
+            raise BusyError("A lock is held by another program", lock) from None
         except NoLocksError:
             excludes = essential
             if essential:
@@ -75,23 +104,45 @@ def locked(lock: Path, *, wait: bool = True, essential: bool = True) -> Iterator
         yield excludes
 
 
-def is_mine(lock: Path) -> bool:
-    """Whether this thread holds `lock`."""
-    return lock in _this_thread().held
-
-
 def is_held(lock: Path) -> bool:
-    """Whether someone else holds `lock`. This needs no permission to write."""
+    """Tell whether someone else holds a lock. This needs no permission to write.
+
+    Parameters
+    ----------
+    lock
+        The lock's file, which need not exist.
+
+    Returns
+    -------
+    bool
+        False also if this very thread holds it.
+    """
     return not _is_free(lock, wait=False)
 
 
 def wait_until_free(lock: Path) -> None:
-    """Return when the present holder is done. This needs no permission to write."""
+    """Wait until a lock's present holder is done. This needs no permission to write.
+
+    Parameters
+    ----------
+    lock
+        The lock's file, which need not exist. If this thread holds it, there is no wait.
+
+    Raises
+    ------
+    BusyError
+        If a marker stays for two minutes.
+    """
     _is_free(lock, wait=True)
 
 
+def _is_mine(lock: Path) -> bool:
+    return lock in _this_thread().held
+
+
 def _is_free(lock: Path, wait: bool) -> bool:
-    if is_mine(lock):
+    """Find out by sharing the lock for a moment, which is possible only while nobody holds it."""
+    if _is_mine(lock):
         return True
     try:
         if os.path.exists(_marker_of(lock)):
@@ -99,7 +150,7 @@ def _is_free(lock: Path, wait: bool) -> bool:
                 return True
         with _opened(lock, os.O_RDONLY) as opened, system_lock(opened, shared=True, wait=wait):
             pass
-        if os.name == "nt":  # its holder could not remove it while we had it open
+        if os.name == "nt":  # Its holder could not remove it while we had it open.
             _discard(lock)
         return True
     except BlockingIOError:
@@ -108,25 +159,31 @@ def _is_free(lock: Path, wait: bool) -> bool:
         if wait:
             raise
         return False
-    except OSError:  # as a rule, there is no such file
+    except OSError:  # As a rule, there is no such file.
         return True
 
 
 @contextmanager
 def _opened(lock: Path, flags: int) -> Iterator[int]:
-    with kept_from_children(
-        retry_while_in_use(lambda: os.open(lock, flags | _NO_LINKS, 0o666))
-    ) as opened:
-        yield opened
+    descriptor = retry_while_in_use(lambda: os.open(lock, flags | _NO_LINKS, _ANYONE_MAY_WRITE))
+    with kept_from_children(descriptor):
+        yield descriptor
 
 
 @contextmanager
 def _lock_file(lock: Path, wait: bool) -> Iterator[None]:
+    """Hold the system's lock on the file `lock`, and remove the file afterwards.
+
+    On Linux and macOS, the holder removes the file before it unlocks. Someone who was waiting then
+    has a lock on a file without a name, which excludes nobody, and so must start again.
+
+    Windows deletes no file that is open. There, everyone tries to remove the file after closing
+    it, and the last one succeeds.
+    """
     while True:
         with ExitStack() as stack:
             if os.name == "nt":
-                # Windows deletes no file that is open, so the last to close this one removes it.
-                stack.callback(_discard, lock)
+                stack.callback(_discard, lock)  # The stack runs this last, after the closing.
             descriptor = _open_or_create(lock, stack)
             try:
                 stack.enter_context(system_lock(descriptor, wait=wait))
@@ -135,29 +192,33 @@ def _lock_file(lock: Path, wait: bool) -> Iterator[None]:
                 raise
             if os.name != "nt":
                 if not _still_named(lock, descriptor):
-                    continue  # its last holder removed it while we waited
-                stack.callback(_discard, lock)
+                    continue
+                stack.callback(_discard, lock)  # The stack runs this first, before the unlocking.
             yield
             return
 
 
 def _open_or_create(lock: Path, stack: ExitStack) -> int:
+    """Open the lock's file until `stack` closes, even if it belongs to another user."""
     try:
         descriptor = stack.enter_context(_opened(lock, os.O_RDWR | os.O_CREAT))
     except PermissionError as refusal:
-        try:  # another user has just made it
+        try:
+            # Another user may have just made it, and not yet have let everyone write it.
             return stack.enter_context(_opened(lock, os.O_RDONLY))
         except FileNotFoundError:
             if not os.access(lock.parent, os.W_OK):
                 raise refusal from None
+            # The folder can be written, so that user's file was in the way and has gone since.
             return stack.enter_context(_opened(lock, os.O_RDWR | os.O_CREAT))
     if os.name != "nt":
-        with suppress(OSError):  # on NFS, other users must be able to write it to lock it
-            os.fchmod(descriptor, 0o666)
+        with suppress(OSError):  # On NFS, other users must be able to write it to lock it.
+            os.fchmod(descriptor, _ANYONE_MAY_WRITE)
     return descriptor
 
 
 def _still_named(lock: Path, descriptor: int) -> bool:
+    """Tell whether the name `lock` still leads to the file that we have open."""
     try:
         return os.path.samestat(os.stat(lock), os.fstat(descriptor))
     except FileNotFoundError:
@@ -175,20 +236,22 @@ def _marker_of(lock: Path) -> str:
 
 @contextmanager
 def _marker_file(lock: Path, wait: bool) -> Iterator[None]:
-    """A file that only one can create. That of a dead process is cleared only on its own host."""
+    """Hold the marker that stands in for `lock` on a file system without locks."""
     from filelock import SoftFileLock, Timeout  # slow to import
 
     marker = SoftFileLock(_marker_of(lock))
     try:
         try:
-            marker.acquire(timeout=0.05, poll_interval=0.005)  # time to clear a dead one
+            marker.acquire(timeout=_MARKER_CLEARING_SECONDS, poll_interval=_MARKER_POLL_SECONDS)
         except Timeout:
             if not wait:
                 raise
-            marker.acquire(timeout=MARKER_SECONDS, poll_interval=0.005)
+            marker.acquire(timeout=_MARKER_WAIT_SECONDS, poll_interval=_MARKER_POLL_SECONDS)
     except Timeout:
         raise BusyError(
-            f"{_marker_of(lock)} says that another program is writing; delete it if none is"
+            "A marker file says that another program is writing",
+            _marker_of(lock),
+            "Delete it if none is.",
         ) from None
     try:
         yield

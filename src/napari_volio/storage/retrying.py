@@ -7,19 +7,27 @@ from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
-# Not the module's own generator, whose sequence a user's script may have seeded and rely on.
+# A user's script may have seeded the generator of `random`, and rely on its sequence.
 _chance = random.SystemRandom()
 
 
 class Patience(NamedTuple):
-    """How often to try again, and the first and longest pause in seconds."""
+    """How long to keep trying.
+
+    Attributes
+    ----------
+    retries
+        The number of tries after the first.
+    first_pause, longest_pause
+        In seconds.
+    """
 
     retries: int
     first_pause: float
     longest_pause: float
 
 
-FILE_IN_USE = Patience(250, 0.001, 0.05)  # about ten seconds
+FILE_IN_USE = Patience(250, 0.001, 0.05)  # This adds up to about ten seconds.
 SERVER = Patience(3, 0.1, 1.0)
 
 
@@ -46,6 +54,7 @@ def retry(action: Callable[[], T], may_pass: Callable[[Exception], bool], patien
         except Exception as error:
             if not may_pass(error):
                 raise
-        time.sleep(pause * _chance.uniform(0.5, 1))  # so that rivals do not stay in step
+        # Pauses vary, so that two who wait for the same thing do not collide every time.
+        time.sleep(pause * _chance.uniform(0.5, 1))
         pause = min(2 * pause, patience.longest_pause)
     return action()

@@ -1,11 +1,15 @@
 """Taking turns at a file that is changed in place, with our own processes and with other programs.
 
-There are three locks:
+There are three locks, which a writer takes in this order:
 
-- Our writers queue at a lock file beside it, and our readers let its holder go first.
-- The gate is on the file itself. Our readers share it, and our writer needs it alone. Readers need
-  no permission to write for this, and other programs do not notice it.
-- HDF5's own lock keeps other programs out while we write.
+1. The lock file beside it. Our writers queue here. Our readers never hold it for a read, but they
+   wait until it is free, so that a stream of readers cannot keep a writer out for ever.
+2. The gate, on the file itself. Our readers share it, and our writer needs it alone. Readers need
+   no permission to write for this, and other programs do not notice it.
+3. HDF5's own lock, which keeps other programs out while we write.
+
+Where the gate cannot be locked, a reader goes ahead without it, and reads again if the file has
+changed meanwhile. Readers and writers alike first deal with any undo log that a kill has left.
 """
 
 import io
@@ -26,23 +30,16 @@ from napari_volio.storage.staging import is_draft
 from napari_volio.storage.system_locks import NoLocksError, is_gate_apart, system_lock
 from napari_volio.storage.transactions import Transaction
 from napari_volio.storage.undo_log import State, UndoLog, log_of
-from napari_volio.storage.watching import stamp
+from napari_volio.storage.watching import Stamp, stamp
 
 T = TypeVar("T")
 
+# True within `writers_held_off`, where a writer may be waiting for this very thread.
 _is_past_a_gate = ContextVar("is_past_a_gate", default=False)
 
 
 class _DisturbedError(BusyError):
     """The file changed during a read, which is therefore made again."""
-
-
-@contextmanager
-def _opened(path: Path, flags: int) -> Iterator[io.FileIO]:
-    descriptor = os.open(path, flags | getattr(os, "O_BINARY", 0))
-    mode = "r+" if flags == os.O_RDWR else "r"
-    with kept_from_children(descriptor), io.FileIO(descriptor, mode, closefd=False) as file:
-        yield file
 
 
 def read_between_writes(paths: Iterable[Path], read: Callable[[], T]) -> T:
@@ -55,6 +52,10 @@ def read_between_writes(paths: Iterable[Path], read: Callable[[], T]) -> T:
     read
         May be called again, if a file changed under it.
 
+    Returns
+    -------
+    What `read` returned.
+
     Raises
     ------
     BusyError
@@ -62,29 +63,35 @@ def read_between_writes(paths: Iterable[Path], read: Callable[[], T]) -> T:
     CorruptDataError
         If a write was cut short, and cannot be taken back.
     """
-    files, disturbed = sorted(set(paths)), set[Path]()
+    files = sorted(
+        set(paths)
+    )  # If all take gates in one order, none wait for each other in a ring.
+    disturbed: set[Path] = set()
 
     def attempt() -> T:
         with ExitStack() as stack:
             let_writers_go_first(files)
             ungated = []
             for path in files:
-                if not _enter(path, stack, was_disturbed=path in disturbed):
+                if not _begin_reading(path, stack, was_disturbed=path in disturbed):
                     ungated.append(path)
-            before: dict[Path, object] = {path: stamp(path) for path in files}
+            stamps = {path: stamp(path) for path in files}
             try:
                 result = read()
             except Exception:
-                refuse_if_changed(files, before)
+                # Other programs ignore the gate, so a write to any file may be the cause.
+                refuse_if_changed(files, stamps)
                 raise
-            refuse_if_changed(ungated, before)
+            refuse_if_changed(ungated, stamps)
             return result
 
-    def refuse_if_changed(suspects: list[Path], before: dict[Path, object]) -> None:
+    def refuse_if_changed(suspects: list[Path], stamps: dict[Path, Stamp | None]) -> None:
         for path in suspects:
-            if stamp(path) != before[path] or _is_being_committed(path):
+            if stamp(path) != stamps[path] or _is_being_committed(path):
                 disturbed.add(path)
-                raise _DisturbedError(f"{path} is busy: another program keeps writing to it")
+                raise _DisturbedError(
+                    "The file is busy, as another program keeps writing to it", path
+                )
 
     return retrying.retry(
         attempt, lambda error: isinstance(error, _DisturbedError), retrying.FILE_IN_USE
@@ -93,60 +100,194 @@ def read_between_writes(paths: Iterable[Path], read: Callable[[], T]) -> T:
 
 @contextmanager
 def writers_held_off(paths: Iterable[Path]) -> Iterator[None]:
-    """Keep our writers from `paths`, so that many `read_between_writes` see a single state."""
+    """Keep our writers from some files, so that many `read_between_writes` see a single state.
+
+    Parameters
+    ----------
+    paths
+        Files, with links resolved. One that is missing is left for the read itself to report.
+
+    Raises
+    ------
+    CorruptDataError
+        If a write was cut short, and cannot be taken back.
+    """
     files = sorted(set(paths))
     let_writers_go_first(files)
     with ExitStack() as stack:
         for path in files:
-            with suppress(FileNotFoundError):  # the read itself says so
-                if _enter(path, stack, was_disturbed=False):
-                    stack.callback(_is_past_a_gate.reset, _is_past_a_gate.set(True))
+            with suppress(FileNotFoundError):
+                if _begin_reading(path, stack, was_disturbed=False):
+                    token = _is_past_a_gate.set(True)
+                    stack.callback(_is_past_a_gate.reset, token)
         yield
 
 
 def let_writers_go_first(paths: Iterable[Path]) -> None:
-    """Wait for our writers of `paths`, unless one of them may be waiting for this very read."""
+    """Wait for our writers of some files, unless one of them may be waiting for this very read.
+
+    Parameters
+    ----------
+    paths
+        Files, with links resolved.
+    """
     if not _is_past_a_gate.get():
         for path in paths:
             wait_until_free(lock_beside(path))
+
+
+def is_locked_by_another_program(path: Path) -> bool:
+    """Tell whether HDF5's lock says that a file is open for writing.
+
+    Parameters
+    ----------
+    path
+        The file.
+
+    Returns
+    -------
+    bool
+        False also if the file is missing, or its file system has no locks.
+    """
+    try:
+        with (
+            _opened(path, os.O_RDONLY) as file,
+            system_lock(file.fileno(), shared=True, wait=False),
+        ):
+            return False
+    except BlockingIOError:
+        return True
+    except OSError:
+        return False
+
+
+def require_turn(path: Path) -> None:
+    """Take a writer's turn and give it up again, to learn before long work that it can be saved.
+
+    This also takes back a write that a kill has cut short.
+
+    Parameters
+    ----------
+    path
+        An existing file, with links resolved.
+
+    Raises
+    ------
+    DestinationError
+        If another program keeps the file open for about ten seconds.
+    OSError
+        If the file is write-protected.
+    """
+    with _alone_with(path, lambda: None):
+        pass
+
+
+@contextmanager
+def transaction(
+    path: Path, check: Callable[[], None], then: Callable[[], None]
+) -> Iterator[Transaction]:
+    """Change a file wholly, or not at all if the block raises or the process dies.
+
+    Parameters
+    ----------
+    path
+        An existing file, with links resolved.
+    check
+        Called when it is our turn, and calls the write off by raising. It may read the file.
+    then
+        Called after the commit, while it is still our turn.
+
+    Yields
+    ------
+    Transaction
+        The file object to make the changes through. It is committed when the block ends.
+
+    Raises
+    ------
+    DestinationError
+        If another program keeps the file open for about ten seconds.
+    OSError
+        If the disk fails or is full.
+
+    Examples
+    --------
+    >>> path = Path("a.bin").resolve()
+    >>> _ = path.write_bytes(b"old bytes")
+    >>> with transaction(path, check=lambda: None, then=lambda: None) as file:
+    ...     _ = file.write(b"new")
+    >>> path.read_bytes()
+    b'new bytes'
+    """
+    with _alone_with(path, check) as file, interrupts_deferred() as heed_interrupt:
+        changes = Transaction(path, file, heed_interrupt)
+        try:
+            try:
+                yield changes
+            except VolioError:
+                raise
+            except Exception:
+                # If a read or write has failed, that is the true cause of the library's error.
+                changes.check()
+                raise
+            changes.commit(durable=not is_draft(path))
+        except BaseException:
+            changes.abandon()
+            raise
+        then()
+
+
+@contextmanager
+def _opened(path: Path, flags: int) -> Iterator[io.FileIO]:
+    """Open a file in order to lock it, such that no forked child keeps the lock."""
+    descriptor = os.open(path, flags | getattr(os, "O_BINARY", 0))
+    mode = "r+" if flags == os.O_RDWR else "r"
+    with kept_from_children(descriptor), io.FileIO(descriptor, mode, closefd=False) as file:
+        yield file
 
 
 def _is_being_committed(path: Path) -> bool:
     return log_of(path).exists() and is_held(lock_beside(path))
 
 
-def _enter(path: Path, stack: ExitStack, *, was_disturbed: bool) -> bool:
-    """Pass the gate of a file that is whole. False if the gate cannot be locked."""
+def _begin_reading(path: Path, stack: ExitStack, *, was_disturbed: bool) -> bool:
+    """Make sure that a file is whole, and share its gate until `stack` closes.
+
+    This returns False if the gate cannot be locked, so that a writer may yet disturb the read.
+    """
     while True:
         with ExitStack() as entered:
             is_gated = _share_gate(path, entered)
             if was_disturbed and not is_gated:
-                with suppress(OSError):  # without locks, this is the only way to get a turn
+                # Without a gate, the only way to get a turn is to queue with the writers.
+                with suppress(OSError):
                     entered.enter_context(locked(lock_beside(path)))
             if not log_of(path).exists() or _is_whole_despite_log(path, is_gated):
                 stack.enter_context(entered.pop_all())
                 return is_gated
+        # Recovery needs the gate alone, so ours has been let go.
         _recover_for_reading(path)
 
 
 def _share_gate(path: Path, stack: ExitStack) -> bool:
+    """Share a file's gate until `stack` closes, and say whether that was possible."""
     descriptor = stack.enter_context(_opened(path, os.O_RDONLY)).fileno()
     try:
         try:
             stack.enter_context(system_lock(descriptor, "gate", shared=True, wait=False))
         except BlockingIOError:
-            # Where HDF5's lock covers the gate, another program may hold it for hours.
-            ours = is_held(lock_beside(path))
-            stack.enter_context(system_lock(descriptor, "gate", shared=True, wait=ours))
+            # Only a writer of ours is waited for. Where HDF5's lock covers the gate, another
+            # program may hold it for hours.
+            is_ours = is_held(lock_beside(path))
+            stack.enter_context(system_lock(descriptor, "gate", shared=True, wait=is_ours))
     except (BlockingIOError, NoLocksError):
         return False
     return True
 
 
 def _is_whole_despite_log(path: Path, is_gated: bool) -> bool:
-    """Whether the file is wholly old or wholly new. If so, its log is removed, if we may."""
+    """Tell whether a file is wholly old or wholly new. If it is, try to remove its log."""
     if not is_gated and is_held(lock_beside(path)):
-        return False
+        return False  # The log's writer is alive, and in the middle of its commit.
     with suppress(FileNotFoundError), open_file(path) as file:
         if UndoLog(path).state_of(file) != State.WHOLE:
             return False
@@ -156,6 +297,7 @@ def _is_whole_despite_log(path: Path, is_gated: bool) -> bool:
 
 
 def _recover_for_reading(path: Path) -> None:
+    """Let a living writer finish. If the file is still not whole, take a turn to roll it back."""
     wait_until_free(lock_beside(path))
     with suppress(FileNotFoundError), open_file(path) as file:
         if UndoLog(path).state_of(file) == State.WHOLE:
@@ -165,20 +307,23 @@ def _recover_for_reading(path: Path) -> None:
     except CorruptDataError:
         raise
     except OSError as error:
+        reason = error.cause if isinstance(error, VolioError) else error.strerror
         raise CorruptDataError(
-            f"{path}: a write to it was cut short, and cannot be taken back just now ({error}). "
-            "Someone who may write the file must open it with napari-volio"
+            f"A write was cut short, and cannot be taken back just now ({reason or error})",
+            path,
+            "Someone who may write the file must open it with napari-volio.",
         ) from error
 
 
 def _recover(path: Path, file: io.FileIO) -> None:
-    """Deal with the log that a killed writer left."""
+    """Roll back or remove the log that a killed writer left. The caller has the file alone."""
     log = UndoLog(path)
     state = log.state_of(file)
     if state == State.OVERTAKEN:
         raise CorruptDataError(
-            f"{path}: a write to it was cut short, and another program has written to it since, "
-            f"so it may be damaged. To open it as it is, delete {log.path.name}"
+            "A write was cut short, and another program has written to the file since",
+            path,
+            f"It may be damaged. To open it as it is, delete {log.path.name}.",
         )
     if state == State.HALF_APPLIED:
         log.roll_back(file)
@@ -186,33 +331,25 @@ def _recover(path: Path, file: io.FileIO) -> None:
         remove(log.path)
 
 
-def is_locked_by_another_program(path: Path) -> bool:
-    """Whether HDF5's lock says that the file is open for writing."""
-    try:
-        with (
-            _opened(path, os.O_RDONLY) as file,
-            system_lock(file.fileno(), shared=True, wait=False),
-        ):
-            return False
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-
-
 @contextmanager
 def _alone_with(path: Path, check: Callable[[], None]) -> Iterator[io.FileIO]:
-    """The file, whole and open for writing, with all three locks."""
+    """Take all three locks, and yield the file, whole and open for writing.
+
+    `check` runs under the first lock alone, since it may read the file. If another program has the
+    file open, or has changed it since the check, all locks are let go and it starts again.
+    """
 
     def attempt() -> tuple[io.FileIO, ExitStack]:
         with ExitStack() as stack:
             stack.enter_context(locked(lock_beside(path)))
-            checked = stamp(path)
+            stamp_when_checked = stamp(path)
             check()
             file = stack.enter_context(_opened(path, os.O_RDWR))
             with suppress(NoLocksError):
                 _close_gate(path, file, stack)
             with suppress(NoLocksError):
                 stack.enter_context(system_lock(file.fileno(), wait=False))
-            if stamp(path) != checked:
+            if stamp(path) != stamp_when_checked:
                 raise BlockingIOError
             return file, stack.pop_all()
 
@@ -245,49 +382,6 @@ def _close_gate(path: Path, file: io.FileIO, stack: ExitStack) -> None:
 
 
 def _open_elsewhere(path: Path) -> DestinationError:
-    return DestinationError(f"{path} is busy: it is open in another program; close it there")
-
-
-def require_turn(path: Path) -> None:
-    """Raise now what a `transaction` would, if the file is write-protected or stays in use."""
-    with _alone_with(path, lambda: None):
-        pass
-
-
-@contextmanager
-def transaction(
-    path: Path, check: Callable[[], None], then: Callable[[], None]
-) -> Iterator[Transaction]:
-    """Change a file wholly, or not at all if the block raises or the process dies.
-
-    Parameters
-    ----------
-    path
-        An existing file, with links resolved.
-    check
-        Called when it is our turn, and calls the write off by raising. It may read the file.
-    then
-        Called after the commit, while it is still our turn.
-
-    Raises
-    ------
-    DestinationError
-        If another program keeps the file open for about ten seconds.
-    OSError
-        If the disk fails or is full.
-    """
-    with _alone_with(path, check) as file, interrupts_deferred() as heed_interrupt:
-        changes = Transaction(path, file, heed_interrupt)
-        try:
-            try:
-                yield changes
-            except VolioError:
-                raise
-            except Exception:
-                changes.check()  # the cause, if the library has stumbled over its effects
-                raise
-            changes.commit(durable=not is_draft(path))
-        except BaseException:
-            changes.abandon()
-            raise
-        then()
+    return DestinationError(
+        "The file is busy, as it is open in another program", path, "Close it there."
+    )

@@ -1,4 +1,11 @@
-"""The operating system's locks on an open file. They end with their process, even after a kill."""
+"""The operating system's locks on an open file. They end with their process, even after a kill.
+
+A lock has one of two extents:
+
+- "whole" is the lock that HDF5 itself takes, so other programs heed it.
+- "gate" is a lock on one byte, further out than any file reaches. Only we use it. On Windows and on
+  Linux's local disks, HDF5's lock leaves that byte free. Elsewhere the two get in each other's way.
+"""
 
 import errno
 import sys
@@ -6,8 +13,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Literal
 
-# "whole" is the lock that HDF5 takes. "gate" is a byte that no file reaches and, on Windows and on
-# Linux's local disks, that HDF5's lock leaves free. Elsewhere the two get in each other's way.
 Extent = Literal["whole", "gate"]
 
 
@@ -21,6 +26,17 @@ def system_lock(
 ) -> Iterator[None]:
     """Hold a lock on an open file. Threads exclude each other too, if each has opened the file.
 
+    Parameters
+    ----------
+    descriptor
+        The open file.
+    extent
+        Whether to lock the whole file, or only its gate.
+    shared
+        Let others share the lock, and exclude only those who need it alone.
+    wait
+        Wait for whoever is in the way, however long that takes.
+
     Raises
     ------
     BlockingIOError
@@ -32,15 +48,27 @@ def system_lock(
     try:
         yield
     finally:
-        with suppress(OSError):  # closing the file releases it too
+        with suppress(OSError):  # Closing the file releases it too.
             _unlock(descriptor, extent)
 
 
 def is_gate_apart(descriptor: int) -> bool:
-    """Whether only our own readers can be in the way at the gate of a file open for writing.
+    """Tell whether a file's gate is free of other programs' locks at this moment.
 
-    On Linux's network drives, HDF5's lock covers every byte, the gate too. The byte after the gate
-    tells: none of us holds it, so it is taken only while another program has the whole file.
+    On Linux's network drives, HDF5's lock covers every byte, and so the gate too. The byte after
+    the gate shows this: we never hold it, so it is taken only while another program has the whole
+    file.
+
+    Parameters
+    ----------
+    descriptor
+        The file, open for writing.
+
+    Returns
+    -------
+    bool
+        True if only our own readers can be in the way at the gate. Always true on Windows, and
+        never on macOS.
     """
     if sys.platform != "linux":
         return sys.platform == "win32"
@@ -58,12 +86,15 @@ if sys.platform == "win32":
     from ctypes import wintypes
 
     _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
-    _FAIL_IMMEDIATELY, _EXCLUSIVE = 1, 2
+    _FAIL_IMMEDIATELY = 1  # LOCKFILE_FAIL_IMMEDIATELY
+    _EXCLUSIVE = 2  # LOCKFILE_EXCLUSIVE_LOCK
     _HELD_BY_ANOTHER = (33, 997)  # ERROR_LOCK_VIOLATION, ERROR_IO_PENDING
     _UNSUPPORTED = (1, 50, 87)  # ERROR_INVALID_FUNCTION, _NOT_SUPPORTED, _INVALID_PARAMETER
     _LAST_BYTE = 2**64 - 1
 
     class _Overlapped(ctypes.Structure):
+        """Windows' OVERLAPPED structure, which carries the first byte of a lock."""
+
         _fields_ = (
             ("internal", ctypes.c_size_t),
             ("internal_high", ctypes.c_size_t),
@@ -72,12 +103,17 @@ if sys.platform == "win32":
         )
 
     def _range(extent: Extent) -> tuple[object, ...]:
+        """Make the last three arguments of LockFileEx and UnlockFileEx, which name the bytes."""
         start, length = (_LAST_BYTE, 1) if extent == "gate" else (0, _LAST_BYTE)
         high, low = divmod(length, 2**32)
         return wintypes.DWORD(low), wintypes.DWORD(high), ctypes.byref(_Overlapped(offset=start))
 
     def _lock(descriptor: int, extent: Extent, shared: bool, wait: bool) -> None:
-        flags = (0 if shared else _EXCLUSIVE) | (0 if wait else _FAIL_IMMEDIATELY)
+        flags = 0
+        if not shared:
+            flags |= _EXCLUSIVE
+        if not wait:
+            flags |= _FAIL_IMMEDIATELY
         handle = wintypes.HANDLE(msvcrt.get_osfhandle(descriptor))
         if _kernel.LockFileEx(handle, flags, 0, *_range(extent)):
             return
@@ -100,8 +136,12 @@ else:
     _GATE_BYTE = 2**62
 
     def _set_byte(descriptor: int, offset: int, kind: int, wait: bool) -> None:
-        # Unlike POSIX's own range locks, these survive the closing of another descriptor.
+        """Lock or unlock one byte with an "open file description" lock, which only Linux has.
+
+        Unlike POSIX's own range locks, these survive the closing of another descriptor.
+        """
         if sys.platform == "linux":
+            # The fields of `struct flock` are the kind, whence, start, length and process.
             request = struct.pack("hhqqi4x", kind, os.SEEK_SET, offset, 1, 0)
             fcntl.fcntl(descriptor, fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK, request)
 
@@ -115,7 +155,7 @@ else:
         except OSError as error:
             if error.errno in _UNSUPPORTED:
                 raise NoLocksError(*error.args) from error
-            if error.errno == errno.EACCES:  # how SMB says that it is taken
+            if error.errno == errno.EACCES:  # This is how SMB says that it is taken.
                 raise BlockingIOError(errno.EAGAIN, "the file is locked") from error
             raise
 
