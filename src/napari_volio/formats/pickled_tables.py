@@ -1,119 +1,266 @@
-"""The pose and signature tables that come with image archives, read without running their code."""
+"""The pose and signature tables that come with image archives, read without running their code.
+
+A pickle names the functions that rebuild its objects, and so can call any. We admit only the few
+that plain containers and numpy arrays need. Even for numpy's we put stand-ins of our own, because
+numpy's `__setstate__` trusts what the pickle gives it.
+"""
 
 from __future__ import annotations
 
+import io
 import os
 import pickle
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from napari_volio import limits
-from napari_volio.errors import FormatError, LimitError, MetadataError, PathNotFoundError, parsing
+from napari_volio.errors import (
+    FormatError,
+    LimitError,
+    MetadataError,
+    PathNotFoundError,
+    decoding,
+    reading_from,
+)
+from napari_volio.storage.files import open_file
+
+_DAMAGED = "The table is damaged"
+_ADMITTED_KINDS = "biufcSUO"  # numpy's letters for numbers, text, and arrays of other objects
 
 
 def read_pose(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """`paths`, and for each image its `keypoints` (rows of x, y) and `scores`."""
-    table = _read_table(Path(path), ("paths", "keypoints", "scores"))
-    with parsing(str(path), "the keypoints"):
-        for points in map(np.asarray, table["keypoints"]):
-            if points.size and (points.ndim != 2 or points.shape[1] < 2):
-                raise ValueError(f"expected rows of x, y, but found the shape {points.shape}")
+    """Read a pickled table of the keypoints that were found in images.
+
+    Pickles from Python 2 work too. Only plain containers and numpy arrays are admitted, so a
+    table cannot run code.
+
+    Parameters
+    ----------
+    path
+        A pickle of a dict that has the columns below.
+
+    Returns
+    -------
+    dict
+        "paths" is a list of the images' names. For each image, "keypoints" has rows of x, y, and
+        "scores" has their scores. Any other entries of the table are kept.
+
+    Raises
+    ------
+    PathNotFoundError
+        If there is no such file.
+    FormatError
+        If the pickle holds no dict.
+    MetadataError
+        If it is damaged or holds more than plain data, or if a column is missing or malformed.
+    LimitError
+        If the file is over 4 GiB.
+
+    Examples
+    --------
+    >>> import pickle
+    >>> import numpy as np
+    >>> from napari_volio import read_pose
+    >>> table = {"paths": ["fly.png"], "keypoints": [np.array([[4.0, 2.5]])], "scores": [[0.9]]}
+    >>> with open("pose.pkl", "wb") as file:
+    ...     pickle.dump(table, file)
+    >>> pose = read_pose("pose.pkl")
+    >>> pose["paths"], pose["keypoints"][0].tolist()
+    (['fly.png'], [[4.0, 2.5]])
+    """
+    with reading_from(path):
+        table = _read_table(Path(path), ("paths", "keypoints", "scores"))
+        for keypoints in _entries_of(table["keypoints"]):
+            _check_keypoints(keypoints)
     return table
 
 
 def read_signatures(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """`paths`, and for each image its entry of `signatures`."""
-    return _read_table(Path(path), ("paths", "signatures"))
+    """Read a pickled table that has a signature for each of some images.
+
+    Pickles from Python 2 work too. Only plain containers and numpy arrays are admitted, so a
+    table cannot run code.
+
+    Parameters
+    ----------
+    path
+        A pickle of a dict that has the columns below.
+
+    Returns
+    -------
+    dict
+        "paths" is a list of the images' names, and "signatures" has one entry for each image. Any
+        other entries of the table are kept.
+
+    Raises
+    ------
+    PathNotFoundError, FormatError, MetadataError, LimitError
+        As for `read_pose`.
+
+    Examples
+    --------
+    >>> import pickle
+    >>> import numpy as np
+    >>> from napari_volio import read_signatures
+    >>> with open("signatures.pkl", "wb") as file:
+    ...     pickle.dump({"paths": ["a.png", "b.png"], "signatures": np.zeros((2, 8))}, file)
+    >>> read_signatures("signatures.pkl")["signatures"].shape
+    (2, 8)
+    """
+    with reading_from(path):
+        return _read_table(Path(path), ("paths", "signatures"))
+
+
+def _check_keypoints(keypoints: Any) -> None:
+    with decoding("The keypoints of an image are not rows of x, y", raises=MetadataError):
+        points = np.asarray(keypoints)
+    if points.size and (points.ndim != 2 or points.shape[1] < 2):
+        raise MetadataError(f"The keypoints of an image are {points.shape}, not rows of x, y")
 
 
 def _read_table(path: Path, columns: tuple[str, ...]) -> dict[str, Any]:
-    if not path.is_file():
-        raise PathNotFoundError(f"{path} does not exist")
-    if path.stat().st_size > limits.TABLE_BYTES:
-        raise LimitError(f"{path} is over the limit of 4 GiB for a table")
-    with parsing(str(path), "the table"), path.open("rb") as file:
-        # latin-1 is how Python 2's strings keep the bytes of an array.
-        stored = _PlainUnpickler(file, encoding="latin1").load()
-        if not isinstance(stored, dict):
-            raise FormatError(f"{path} holds no table of {', '.join(columns)}")
-        table = {_text(key): value for key, value in _built(stored, {}).items()}
-        table["paths"] = [_text(name) for name in table["paths"]]
-        lengths = {column: len(table[column]) for column in columns}
+    stored = _unpickle(path)
+    if not isinstance(stored, dict):
+        raise FormatError(f"The file holds no table of {', '.join(columns)}")
+    try:
+        built = _with_real_arrays(stored, {})
+    except RecursionError as error:
+        raise MetadataError("The table holds itself, or is nested too deeply") from error
+    table = {_text(key): value for key, value in built.items()}
+    lengths = {column: _length_of(table, column) for column in columns}
     if len(set(lengths.values())) > 1:
-        raise MetadataError(f"{path}: the columns differ in length: {lengths}")
+        raise MetadataError(f"The columns differ in length ({lengths})")
+    table["paths"] = [_text(name) for name in _entries_of(table["paths"])]
     return table
 
 
+def _length_of(table: dict[str, Any], column: str) -> int:
+    if column not in table:
+        raise MetadataError(f"The column {column!r} is missing")
+    with decoding(f"The column {column!r} is no list", raises=MetadataError):
+        return len(table[column])
+
+
+def _entries_of(column: Any) -> list[Any]:
+    with decoding(_DAMAGED, raises=MetadataError):  # numpy decodes an array's text only here
+        return list(column)
+
+
 def _text(value: Any) -> str:
-    return os.fsdecode(value) if isinstance(value, bytes) else str(value)
+    with decoding("A name in the table is no text", raises=MetadataError):
+        return os.fsdecode(value) if isinstance(value, bytes) else str(value)
+
+
+def _unpickle(path: Path) -> Any:
+    """Load a pickle, with stand-ins where it has numpy arrays."""
+    if not path.is_file():
+        raise PathNotFoundError("The table does not exist")
+    if path.stat().st_size > limits.TABLE_BYTES:
+        raise LimitError("The table is over the limit of 4 GiB")
+    try:
+        file = io.BufferedReader(open_file(path))
+    except OSError as error:
+        raise MetadataError(f"Reading failed ({error.strerror or error})") from error
+    # Python 2 keeps the bytes of an array in a string, and latin-1 leaves each byte as it is.
+    unpickler = _PlainUnpickler(file, encoding="latin1")
+    try:
+        with file, decoding(_DAMAGED, raises=MetadataError):
+            return unpickler.load()
+    except MemoryError as error:  # a damaged length may claim any size
+        raise MetadataError("The table is damaged, or too large for the memory") from error
 
 
 class _Dtype:
-    """Stand-ins take the pickle's state, because numpy's own `__setstate__` trusts it blindly."""
+    """Stands in for `numpy.dtype`. Of the pickled state, it takes only the byte order."""
 
     def __init__(self, code: str, *_flags: Any):
         self.dtype = np.dtype(_text(code))
-        if self.dtype.kind not in "biufcSUO":
-            raise pickle.UnpicklingError(f"arrays of {self.dtype} are not admitted")
+        if self.dtype.kind not in _ADMITTED_KINDS:
+            raise MetadataError(f"Arrays of {self.dtype} are not admitted in a table")
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.dtype = self.dtype.newbyteorder(_text(state[1]))  # type: ignore[arg-type]
+        _version, byte_order, *_ = state
+        self.dtype = self.dtype.newbyteorder(_text(byte_order))  # type: ignore[arg-type]
 
 
 class _Array:
-    state: tuple[Any, ...]
+    """Stands in for `numpy.ndarray`. A pickle first makes an empty array, and then fills it."""
+
+    is_filled = False
 
     def __init__(self, *_arguments: Any):
         pass
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.state = state[-4:]
+        # All but the oldest pickles have a version number before these four.
+        self.shape, self.dtype, is_fortran, self.data = state[-4:]
+        self.order = "F" if is_fortran else "C"
+        self.is_filled = True
 
 
-def _from_buffer(data: Any, dtype: _Dtype, shape: Any = (), order: Any = "C") -> Any:
-    data = data.encode("latin-1") if isinstance(data, str) else data
-    return np.frombuffer(data, dtype.dtype).reshape(shape, order=order).copy()[()]
+def _from_buffer(data: Any, dtype: Any, shape: Any = (), order: Any = "C") -> Any:
+    """Make an array from its bytes, or a numpy scalar if it has no axes."""
+    if not isinstance(dtype, _Dtype):
+        raise MetadataError(f"{_DAMAGED} (an array has no type)")
+    with decoding(_DAMAGED, raises=MetadataError):
+        if isinstance(data, str):
+            data = data.encode("latin-1")
+        return np.frombuffer(data, dtype.dtype).reshape(shape, order=order).copy()[()]
 
 
-def _built(value: Any, done: dict[int, Any]) -> Any:
-    """`value` with real arrays for the stand-ins. Shared parts are built once."""
+# What a pickle may call, by package and name. numpy's modules differ between its versions.
+_ADMITTED: dict[tuple[str, str], Callable[..., Any]] = {
+    ("numpy", "dtype"): _Dtype,
+    ("numpy", "ndarray"): _Array,
+    ("numpy", "_reconstruct"): _Array,
+    ("numpy", "_frombuffer"): _from_buffer,
+    ("numpy", "scalar"): lambda dtype, data: _from_buffer(data, dtype),
+    # Protocols 0 to 2 have no type for bytes, and spell them with these two.
+    ("_codecs", "encode"): lambda text, _encoding: text.encode("latin-1"),
+    ("builtins", "bytes"): lambda: b"",
+    ("builtins", "set"): set,
+    ("builtins", "frozenset"): frozenset,
+    ("collections", "OrderedDict"): dict,
+}
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        package = module.partition(".")[0]
+        if package == "__builtin__":  # as Python 2 calls it
+            package = "builtins"
+        if (package, name) not in _ADMITTED:
+            wanted = f"{module}.{name}"
+            raise MetadataError(f"The table needs {wanted!r:.80}, but only plain data is admitted")
+        return _ADMITTED[package, name]
+
+
+def _with_real_arrays(value: Any, done: dict[int, Any]) -> Any:
+    """Copy `value` with real arrays for the stand-ins. `done` lets a shared part be built once."""
     if id(value) in done:
         return done[id(value)]
     result: Any
     if isinstance(value, _Array):
-        shape, dtype, fortran, data = value.state
-        if isinstance(data, list):
-            items = (_built(item, done) for item in data)
-            result = np.fromiter(items, object, len(data)).reshape(shape)
-        else:
-            result = _from_buffer(data, dtype, shape, "F" if fortran else "C")
+        result = _real_array(value, done)
     elif isinstance(value, dict):
-        result = {key: _built(item, done) for key, item in value.items()}
+        result = {key: _with_real_arrays(item, done) for key, item in value.items()}
     elif isinstance(value, list | tuple):
-        result = type(value)(_built(item, done) for item in value)
+        result = type(value)(_with_real_arrays(item, done) for item in value)
     else:
         return value
     done[id(value)] = result
     return result
 
 
-class _PlainUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        package = module.partition(".")[0].replace("__builtin__", "builtins")
-        admitted = {
-            ("numpy", "dtype"): _Dtype,
-            ("numpy", "ndarray"): _Array,
-            ("numpy", "_reconstruct"): _Array,
-            ("numpy", "_frombuffer"): _from_buffer,
-            ("numpy", "scalar"): lambda dtype, data: _from_buffer(data, dtype),
-            ("_codecs", "encode"): lambda text, _encoding: text.encode("latin-1"),
-            ("builtins", "bytes"): lambda: b"",
-            ("builtins", "set"): set,
-            ("builtins", "frozenset"): frozenset,
-            ("collections", "OrderedDict"): dict,
-        }
-        if (package, name) not in admitted:
-            raise pickle.UnpicklingError(f"it needs {module}.{name}; only plain data is admitted")
-        return admitted[package, name]
+def _real_array(array: _Array, done: dict[int, Any]) -> Any:
+    if not array.is_filled:
+        raise MetadataError(f"{_DAMAGED} (an array has no content)")
+    if not isinstance(array.data, list):
+        return _from_buffer(array.data, array.dtype, array.shape, array.order)
+    # An array of objects is pickled as a flat list of them.
+    items = [_with_real_arrays(item, done) for item in array.data]
+    with decoding(_DAMAGED, raises=MetadataError):
+        return np.fromiter(items, object, len(items)).reshape(array.shape)
