@@ -26,7 +26,7 @@ def test_natural_order_a_gap_and_an_odd_file(tmp_path, drop):
     with pytest.warns(volio.VolioWarning, match=r"gap follows z4\.tif"):
         assert open_ds(tmp_path / "z*.tif").to_ndarray()[3:6, 0, 0].tolist() == [4, 0, 6]
     w.write_tiff(files[4], plane(5, (7, 8)))
-    with pytest.warns(volio.VolioWarning, match=r"z5\.tif is \(7, 8\)"):
+    with pytest.warns(volio.VolioWarning, match=r"is \(7, 8\).*z5\.tif"):
         stack = open_ds(tmp_path)
     with pytest.raises(volio.CorruptDataError, match=r"z5\.tif"):
         stack.to_ndarray()
@@ -39,6 +39,12 @@ def test_axes_come_from_names(tmp_path):
         )
     array = open_ds(tmp_path)
     assert array.axis_names == ("c", "t", "z", "y", "x") and array.data[0, 1, 2, 0, 0] == 102
+
+
+def test_a_name_that_has_a_number_sign_of_its_own(tmp_path):
+    for value, name in enumerate(["a2_1.tif", "a#_1.tif"]):
+        w.write_tiff(tmp_path / name, plane(value))
+    assert open_ds(tmp_path).to_ndarray()[:, 0, 0].tolist() == [0, 1]
 
 
 def test_simview_folders(tmp_path):
@@ -92,6 +98,25 @@ def test_a_tar_index_is_reused_and_rebuilt_when_stale(tmp_path, monkeypatch):
     w.write_tar(path, {"b.tif": plane(2), "a.tif": plane(1)})
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert TarArchive(path)["a.tif"][0, 0] == 1 and scans == [1]
+
+
+@pytest.mark.parametrize("rows", [b"[[1]]}", b"7]", b'[["a.tif", 512]]]'])
+def test_a_damaged_tar_index_is_made_again(tmp_path, rows):
+    path = w.write_tar(tmp_path / "a.tar", {"a.tif": plane(1)})
+    index = TarArchive(path)._index_path
+    stamp, _, _ = index.read_bytes().partition(b"], ")
+    index.write_bytes(stamp + b"], " + rows)
+    assert TarArchive(path)["a.tif"][0, 0] == 1
+
+
+def test_a_missing_tar_or_member(tmp_path):
+    with pytest.raises(volio.PathNotFoundError, match=r"a\.tar"):
+        TarArchive(tmp_path / "a.tar")
+    archive = TarArchive(w.write_tar(tmp_path / "a.tar", {"a.tif": plane(1)}))
+    with pytest.raises(volio.DatasetNotFoundError, match=r"b\.tif.*a\.tar"):
+        archive["b.tif"]
+    w.write_tar(archive.path, {"a.tif": plane(1), "b.tif": plane(2, (99, 99))})
+    assert archive["b.tif"][0, 0] == 2
 
 
 @pytest.mark.parametrize("protocol", range(6))
