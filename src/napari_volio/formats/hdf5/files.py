@@ -1,4 +1,4 @@
-"""Opening an HDF5 file for a moment, and finding things in it.
+"""Opening an HDF5 file for a moment, to read from it or to change it in one transaction.
 
 No handle outlives one operation. So we never block another program's writer, never keep a
 replaced file alive, and never clash with the user's own h5py handle on the same file.
@@ -7,13 +7,13 @@ replaced file alive, and never clash with the user's own h5py handle on the same
 import os
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import h5py
 import hdf5plugin  # noqa: F401  (registers Blosc, zstd, LZ4 and other filters)
-import numpy as np
 from h5py._objects import phil as h5py_lock
 
 from napari_volio import limits
@@ -21,10 +21,14 @@ from napari_volio.errors import (
     BusyError,
     CorruptDataError,
     DestinationError,
+    MetadataError,
     PathNotFoundError,
     VolioError,
+    decoding,
+    reading_from,
     writing_to,
 )
+from napari_volio.storage.locations import Location
 from napari_volio.storage.shared_files import (
     is_locked_by_another_program,
     read_between_writes,
@@ -34,7 +38,6 @@ from napari_volio.storage.transactions import Transaction
 
 T = TypeVar("T")
 
-_ATTRIBUTE_VALUES = 2**20
 # We read without HDF5's lock. But a file that this process has open already can be opened again
 # only with the same setting, and one that is being written with SWMR only as a SWMR reader.
 _WAYS_TO_OPEN: tuple[dict[str, Any], ...] = (
@@ -43,21 +46,75 @@ _WAYS_TO_OPEN: tuple[dict[str, Any], ...] = (
     {"locking": "best-effort"},
     {"locking": True},
 )
+# HDF5 has these words in its error if a file is marked as open for writing.
 _BEING_WRITTEN = ("already open for", "not already open for swmr")
+
+_WRITTEN_ELSEWHERE = "The file is busy, since another program is writing to it"
+_OPEN_HERE = "The file is busy, since it is open in this program"
+
+
+def decoding_structure(
+    raises: type[VolioError] = MetadataError,
+) -> AbstractContextManager[None]:
+    """Guard calls into h5py that read groups, links, attributes or a dataset's properties.
+
+    Parameters
+    ----------
+    raises
+        The class of the error that takes the place of h5py's.
+
+    Returns
+    -------
+    A context manager, whose block must hold nothing but calls into h5py.
+    """
+    return decoding("The HDF5 structure cannot be read", raises=raises)
 
 
 def read_file(path: Path, read: Callable[[h5py.File], T]) -> T:
-    """Open `path` between writes, and call `read`. It must return nothing of h5py's."""
+    """Open a file at a moment when none of our writers is changing it, and read from it.
+
+    Parameters
+    ----------
+    path
+        The HDF5 file.
+    read
+        Takes the open file, and must return no object of h5py's. It is called again if the file
+        changed under it.
+
+    Returns
+    -------
+    What `read` returned.
+
+    Raises
+    ------
+    PathNotFoundError, BusyError, CorruptDataError
+        As for `read_files`.
+    """
     return read_files([path], lambda files: read(files[path]))
 
 
 def read_files(paths: Sequence[Path], read: Callable[[dict[Path, h5py.File]], T]) -> T:
-    """Like `read_file` for several files, which are all opened in the same way.
+    """Do as `read_file` does, with several files that are all opened in the same way.
+
+    Parameters
+    ----------
+    paths
+        The HDF5 files. One may be named several times.
+    read
+        Takes the open files by their paths.
+
+    Returns
+    -------
+    What `read` returned.
 
     Raises
     ------
+    PathNotFoundError
+        If one of the files is gone.
     BusyError
-        If it fails while another program is writing one of them.
+        If the read fails while another program is writing one of them.
+    CorruptDataError
+        If one of them cannot be opened as HDF5.
     """
 
     def open_and_read() -> T:
@@ -66,49 +123,55 @@ def read_files(paths: Sequence[Path], read: Callable[[dict[Path, h5py.File]], T]
 
     try:
         return read_between_writes([Path(os.path.realpath(path)) for path in paths], open_and_read)
-    except Exception as error:
+    except (VolioError, OSError, MemoryError) as error:
         for path in paths:
             if not os.path.exists(path):
-                raise PathNotFoundError(f"{path} is no longer there") from error
-            is_unexplained = isinstance(error, CorruptDataError) or not isinstance(
-                error, VolioError
-            )
-            if is_unexplained and is_locked_by_another_program(path) and not _is_open_here(path):
-                raise BusyError(f"{path} is busy: another program is writing to it") from error
+                raise PathNotFoundError("The file is no longer there", path) from error
+            if _may_come_from_a_write(error) and _is_written_elsewhere(path):
+                raise BusyError(_WRITTEN_ELSEWHERE, path) from error
         raise
 
 
+def _may_come_from_a_write(error: Exception) -> bool:
+    """Tell whether this is how a read fails if the file is only half written."""
+    return isinstance(error, CorruptDataError | MetadataError) or not isinstance(error, VolioError)
+
+
+def _is_written_elsewhere(path: Path) -> bool:
+    return is_locked_by_another_program(path) and not _is_open_here(path)
+
+
 def _open_all(paths: list[Path], stack: ExitStack) -> dict[Path, h5py.File]:
-    refusal: VolioError | None = None
+    """Open the files in the first way that suits them all. They are closed with `stack`."""
+    refusal: BusyError | None = None
     for options in _WAYS_TO_OPEN:
         with ExitStack() as opened:
             files = {}
             try:
                 for path in paths:
-                    files[path] = opened.enter_context(h5py.File(path, "r", **options))
-            except OSError as error:
-                cause = str(error).lower()
-                if any(words in cause for words in _BEING_WRITTEN):
-                    refusal = BusyError(
-                        f"{path} is busy: another program is writing to it. If that has crashed, "
-                        "run `h5clear -s` on the file"
-                    )
-                elif "locking" in cause or refusal is not None:
-                    refusal = refusal or BusyError(f"{path} is busy: it is open in this program")
-                else:
-                    raise CorruptDataError(f"{path} cannot be opened as HDF5: {error}") from error
+                    with decoding("The file cannot be opened as HDF5", path):
+                        files[path] = opened.enter_context(h5py.File(path, "r", **options))
+            except CorruptDataError as error:
+                reason = error.cause.lower()
+                if any(words in reason for words in _BEING_WRITTEN):
+                    advice = "If that program has crashed, run `h5clear -s` on the file."
+                    refusal = BusyError(_WRITTEN_ELSEWHERE, path, advice)
+                elif refusal is None:
+                    if "locking" not in reason:
+                        raise
+                    refusal = BusyError(_OPEN_HERE, path)
                 continue
             stack.enter_context(opened.pop_all())
             return files
-    raise refusal or BusyError(f"{paths[0]} is busy")
+    raise refusal or BusyError("The file is busy", paths[0])
 
 
 def _is_open_here(path: Path) -> bool:
-    """Whether this process has an h5py handle on `path`. Ours exist only under h5py's lock."""
+    """Tell whether the user has an h5py handle on `path`. Ours exist only under h5py's lock."""
     kinds = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET
     with h5py_lock:
         for handle in h5py.h5f.get_obj_ids(types=kinds):
-            with suppress(OSError, ValueError, RuntimeError):  # one without a file on disk
+            with suppress(OSError, ValueError, RuntimeError):  # a handle without a file on disk
                 file = h5py.h5i.get_file_id(handle)
                 if file.get_access_plist().get_driver() == h5py.h5fd.SEC2:
                     status = os.fstat(file.get_vfd_handle())
@@ -120,27 +183,46 @@ def _is_open_here(path: Path) -> bool:
 
 
 def refuse_if_open_here(path: Path) -> None:
-    """Such a handle may have no lock, and would write what it remembers over our changes."""
+    """Make sure that this process has no h5py handle on a file that is to be written.
+
+    Such a handle may have no lock, and would write what it remembers over our changes.
+
+    Parameters
+    ----------
+    path
+        The HDF5 file.
+
+    Raises
+    ------
+    DestinationError
+        If there is such a handle.
+    """
     if _is_open_here(path):
-        raise DestinationError(f"{path} is busy: it is open in this program; close its h5py handle")
+        raise DestinationError(_OPEN_HERE, path, "Close its h5py handle.")
 
 
 @contextmanager
 def updating(
     path: Path, check: Callable[[], None] = lambda: None, then: Callable[[], None] = lambda: None
 ) -> Iterator[tuple[h5py.File, Transaction]]:
-    """Open `path` for one transaction. An empty file is made an HDF5 file.
+    """Open a file for one transaction.
 
-    Links to other files and virtual datasets cannot be followed through the handle.
+    Links to other files and virtual datasets cannot be followed through the handle. Put each call
+    into h5py in a block of `failures_as_os_errors`.
 
     Parameters
     ----------
+    path
+        An HDF5 file, or an empty file that is to become one.
     check, then
         Called before the write and after its commit, while no other writer can come between.
 
     Yields
     ------
-    The file, and its transaction. Call that one's `check` between large writes.
+    h5py.File
+        The file, open for writing.
+    Transaction
+        Call its `check` between large writes.
 
     Raises
     ------
@@ -153,42 +235,88 @@ def updating(
         check()
 
     with writing_to(path), transaction(Path(os.path.realpath(path)), check_all, then) as changes:
+        mode = "r+" if os.path.getsize(path) else "w"
+        with failures_as_os_errors():
+            file = h5py.File(changes, mode)
         try:
-            with h5py.File(changes, "r+" if os.path.getsize(path) else "w") as file:
+            with failures_as_os_errors():
                 file.flush()  # makes HDF5 say where its data ends
-                changes.drop_unused_tail()
-                yield file, changes
-        except (RuntimeError, KeyError) as error:  # how h5py reports some failures of HDF5
-            if isinstance(error, VolioError):
-                raise
-            raise OSError(*error.args) from error
+            changes.drop_unused_tail()
+            yield file, changes
+        finally:
+            with failures_as_os_errors():
+                file.close()
+
+
+@contextmanager
+def failures_as_os_errors() -> Iterator[None]:
+    """Guard calls into h5py within `updating`, which then reports a `DestinationError`.
+
+    Raises
+    ------
+    OSError
+        In place of the `RuntimeError` or `KeyError` with which h5py reports some failures of HDF5.
+    """
+    try:
+        yield
+    except (RuntimeError, KeyError) as error:
+        raise OSError(*error.args) from error
 
 
 class Address(NamedTuple):
-    """An object by its own file, and a path in that without links."""
+    """Where a group or dataset is.
+
+    Attributes
+    ----------
+    file
+        The HDF5 file that holds it.
+    name
+        Its path in that file. This leads through no links once `resolve_links` has been called.
+    """
 
     file: Path
     name: str
 
     @property
     def disk_path(self) -> Path:
+        """The file's resolved path, continued with the path inside it."""
         return Path(os.path.realpath(self.file), self.name.strip("/"))
+
+    @property
+    def location(self) -> Location:
+        """The same place, to name in messages."""
+        return Location.of(self.file) / self.name.strip("/")
 
 
 def find_file(name: str, referrer: Path, prefix_variable: str) -> Path | None:
-    """The file that `referrer` calls `name`, looked for where HDF5 looks."""
-    given = Path(name)
-    if given.is_absolute() and given.exists():
-        return given
-    relative = Path(given.name) if given.is_absolute() else given
+    """Look for a file that an HDF5 file refers to, in the places where HDF5 looks.
+
+    Parameters
+    ----------
+    name
+        The file's name or path, as it is stored.
+    referrer
+        The file that stores it.
+    prefix_variable
+        The environment variable that lists further folders for this kind of reference.
+
+    Returns
+    -------
+    Path or None
+        The absolute path of the first match.
+    """
+    wanted = Path(name)
+    if wanted.is_absolute():
+        if os.path.exists(wanted):
+            return wanted
+        wanted = Path(wanted.name)
     prefixes = os.environ.get(prefix_variable, "").replace("${ORIGIN}", f"{referrer.parent}/")
-    folders: list[str | Path] = [
-        *filter(None, prefixes.split(os.pathsep)),
-        referrer.parent,
-        Path.cwd(),
-    ]
-    places = (Path(folder, relative) for folder in (*folders, referrer.resolve().parent))
-    return next((place.absolute() for place in places if place.exists()), None)
+    folders = [Path(prefix) for prefix in prefixes.split(os.pathsep) if prefix]
+    folders += [referrer.parent, Path.cwd(), referrer.resolve().parent]
+    for folder in folders:
+        if os.path.exists(folder / wanted):
+            return (folder / wanted).absolute()
+    return None
 
 
 def resolve_links(address: Address) -> Address:
@@ -196,65 +324,53 @@ def resolve_links(address: Address) -> Address:
 
     HDF5 would open the other file itself, without waiting for a write to it.
 
+    Parameters
+    ----------
+    address
+        Its path may lead through links.
+
+    Returns
+    -------
+    Address
+        The same place, by a path without links.
+
     Raises
     ------
     CorruptDataError
         If a link's file is missing, or links go in a circle.
+    MetadataError
+        If a link cannot be read.
     """
     for _ in range(limits.NESTING):
-        following = read_file(address.file, lambda file, at=address: _first_link(file, at))  # type: ignore[misc]
-        if following is None:
+        with reading_from(address.location):
+            target = read_file(address.file, partial(_follow_first_link, address))
+        if target is None:
             return address
-        address = following
-    raise CorruptDataError(f"{address.file}: the links at {address.name} go in a circle")
+        address = target
+    raise CorruptDataError("The links go in a circle", address.location)
 
 
-def _first_link(file: h5py.File, address: Address) -> Address | None:
-    """`address` with its first link replaced by the target; None if it has no link."""
-    done, names = "/", [part for part in address.name.split("/") if part not in ("", ".")]
-    for position, part in enumerate(names):
-        group = file.get(done)
-        link = group.get(part, getlink=True) if isinstance(group, h5py.Group) else None
+def _follow_first_link(address: Address, file: h5py.File) -> Address | None:
+    """Replace the first link in `address` by its target. Return None if there is no link."""
+    names = [name for name in address.name.split("/") if name not in ("", ".")]
+    group_path = "/"
+    for position, name in enumerate(names):
+        with decoding_structure():
+            group = file.get(group_path)
+            link = group.get(name, getlink=True) if isinstance(group, h5py.Group) else None
+        if not isinstance(link, h5py.SoftLink | h5py.ExternalLink):
+            group_path = posixpath.join(group_path, name)
+            continue
+        if not isinstance(link.path, str):  # h5py gives bytes for what is not UTF-8
+            raise MetadataError(f"The target of the link {name!r} is not text")
         rest = names[position + 1 :]
         if isinstance(link, h5py.SoftLink):
-            return Address(address.file, posixpath.join(done, link.path, *rest))
-        if isinstance(link, h5py.ExternalLink):
-            other = find_file(link.filename, address.file, "HDF5_EXT_PREFIX")
-            if other is None:
-                raise CorruptDataError(
-                    f"{address.file}{posixpath.join(done, part)} is a link to {link.filename}, "
-                    "which is missing"
-                )
-            return Address(other, posixpath.join("/", link.path, *rest))
-        done = posixpath.join(done, part)
+            return Address(address.file, posixpath.join(group_path, link.path, *rest))
+        other_file = find_file(link.filename, address.file, "HDF5_EXT_PREFIX")
+        if other_file is None:
+            link_address = Address(address.file, posixpath.join(group_path, name))
+            raise CorruptDataError(
+                f"A link leads to {link.filename}, which is missing", link_address.location
+            )
+        return Address(other_file, posixpath.join("/", link.path, *rest))
     return None
-
-
-def read_attributes(item: h5py.HLObject) -> dict[str, Any]:
-    """As JSON would give them. Types that h5py cannot read say nothing about a volume."""
-    attrs = {}
-    for name in item.attrs:
-        try:
-            value = item.attrs[name]
-        except (OSError, TypeError):
-            continue
-        if not isinstance(value, h5py.Empty) and np.size(value) <= _ATTRIBUTE_VALUES:
-            attrs[name] = _plain(value)
-    return attrs
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.dtype == "S1":  # Imaris spells out its strings
-        value = value.tobytes()
-    if isinstance(value, bytes):
-        try:
-            return value.decode().rstrip("\0")
-        except UnicodeDecodeError:  # Imaris on Windows, for µ
-            return value.decode("latin-1").rstrip("\0")
-    if isinstance(value, np.ndarray):
-        return [_plain(item) for item in value] if value.ndim else _plain(value[()])
-    if isinstance(value, np.floating):
-        return float(str(value))  # so that a float32 0.235 stays 0.235
-    if isinstance(value, np.generic):
-        return value.item()
-    return value if isinstance(value, str) else None

@@ -13,77 +13,169 @@ import numpy as np
 
 from napari_volio.arrays.boxes import Shape
 from napari_volio.arrays.sources.base import Voxels
+from napari_volio.errors import CorruptDataError, MetadataError, VolioError, decoding
 from napari_volio.formats.codecs import compress, decompress
+from napari_volio.formats.hdf5.files import decoding_structure
 from napari_volio.limits import MIB
-from napari_volio.storage.locations import Location
 
-# The numbers that the HDF Group has registered.
-_DEFLATE, _SHUFFLE, _FLETCHER32, _BLOSC, _LZ4, _ZSTD = 1, 2, 3, 32001, 32004, 32015
+# The numbers under which the HDF Group has registered these filters.
+_DEFLATE = 1
+_SHUFFLE = 2
+_FLETCHER32 = 3
+_BLOSC = 32001
+_LZ4 = 32004
+_ZSTD = 32015
+
 _CODEC_IDS = {_DEFLATE: "zlib", _BLOSC: "blosc", _ZSTD: "zstd"}
-_DECODED_HERE = {_SHUFFLE, _LZ4, *_CODEC_IDS}
+_COMPRESSORS = {_LZ4, *_CODEC_IDS}
+_DECODED_HERE = {_SHUFFLE, *_COMPRESSORS}
+_ENCODED_HERE = {_SHUFFLE, _DEFLATE}
 _CHECKSUM_BYTES = 4
+_DEFAULT_DEFLATE_LEVEL = 5
 
 
 @dataclass(frozen=True)
 class Filters:
-    """A dataset's filters, in the order in which they are applied on writing."""
+    """What HDF5 does to each chunk of a dataset on its way into the file.
+
+    Attributes
+    ----------
+    codes
+        The filters' numbers, in the order in which they are applied on writing.
+    deflate_level
+        How hard the deflate filter compresses, if there is one.
+    chunks
+        The shape of a chunk. It is empty if the dataset has no chunks.
+    dtype
+        The voxels' type, in the stored byte order.
+    is_plain_type
+        Whether the stored bytes are just those of `dtype`. Only HDF5 can convert any other type,
+        such as 12 bits within 16.
+    """
 
     codes: tuple[int, ...]
     deflate_level: int
     chunks: Shape
     dtype: np.dtype[Any]
-    is_plain_type: bool  # false where only HDF5 can convert, as for 12 bits in 16
+    is_plain_type: bool
 
     @classmethod
-    def of(cls, dataset: h5py.Dataset) -> Filters:
-        settings = dataset.id.get_create_plist()
-        stated = [settings.get_filter(at) for at in range(settings.get_nfilters())]
-        levels = [values[0] for code, _, values, _ in stated if code == _DEFLATE and values]
-        is_plain = dataset.dtype.kind in "biuf" and dataset.id.get_type().equal(
-            h5py.h5t.py_create(dataset.dtype, logical=True)
-        )
-        codes = tuple(code for code, *_ in stated)
-        return cls(codes, next(iter(levels), 5), dataset.chunks or (), dataset.dtype, is_plain)
+    def of(cls, dataset: h5py.Dataset, raises: type[VolioError] = MetadataError) -> Filters:
+        """Read the filters of a dataset.
+
+        Parameters
+        ----------
+        dataset
+            In an open file.
+        raises
+            The class of the error if they cannot be read.
+
+        Returns
+        -------
+        Filters
+            It holds no object of h5py's.
+        """
+        with decoding_structure(raises):
+            settings = dataset.id.get_create_plist()
+            pipeline = [settings.get_filter(number) for number in range(settings.get_nfilters())]
+            chunks = dataset.chunks or ()
+            dtype = dataset.dtype
+            is_plain_type = dtype.kind in "biuf" and dataset.id.get_type().equal(
+                h5py.h5t.py_create(dtype, logical=True)
+            )
+        codes = []
+        levels = []
+        for code, _flags, options, _name in pipeline:
+            codes.append(code)
+            if code == _DEFLATE and options:
+                levels.append(options[0])
+        level = levels[0] if levels else _DEFAULT_DEFLATE_LEVEL
+        return cls(tuple(codes), level, chunks, dtype, is_plain_type)
 
     @property
     def can_decode(self) -> bool:
+        """Whether `decode` can take the place of HDF5."""
         return self.is_plain_type and set(self.codes) <= _DECODED_HERE
 
     @property
     def can_encode(self) -> bool:
-        return self.is_plain_type and set(self.codes) <= {_SHUFFLE, _DEFLATE}
+        """Whether `encode` can take the place of HDF5."""
+        return self.is_plain_type and set(self.codes) <= _ENCODED_HERE
 
     @property
     def _chunk_bytes(self) -> int:
         return math.prod(self.chunks) * self.dtype.itemsize
 
-    def decode(self, data: Any, location: Location) -> Voxels:
-        """One chunk, in the stored byte order."""
+    def decode(self, data: Any) -> Voxels:
+        """Undo all the filters.
+
+        Parameters
+        ----------
+        data
+            The bytes of one chunk, as the file holds them.
+
+        Returns
+        -------
+        numpy.ndarray
+            The chunk at its full shape, in the stored byte order.
+
+        Raises
+        ------
+        CorruptDataError
+            If the bytes cannot be decoded, or give a chunk of another size.
+        """
+        expected = self._chunk_bytes
         for code in reversed(self.codes):
-            data = self._undo(code, data, self._chunk_bytes, location)
+            data = self._undo(code, data, expected)
+        size = memoryview(data).nbytes
+        if size != expected:
+            raise CorruptDataError(f"There are {size} bytes of voxels in place of {expected}")
         return np.frombuffer(data, self.dtype).reshape(self.chunks)
 
-    def _undo(self, code: int, data: Any, limit: int, location: Location) -> Any:
+    def _undo(self, code: int, data: Any, limit: int) -> Any:
+        """Undo one filter, whose result may have up to `limit` bytes."""
         if code == _SHUFFLE:
-            planes = np.frombuffer(data, "u1").reshape(self.dtype.itemsize, -1)
-            return np.stack(list(planes), axis=1)
+            with decoding("The shuffled bytes are damaged"):
+                return numcodecs.Shuffle(self.dtype.itemsize).decode(data)
         if code == _LZ4:
-            return imagecodecs.lz4h5_decode(data, out=limit)
+            with decoding("The LZ4 data is damaged"):
+                return imagecodecs.lz4h5_decode(data, out=limit)
         return decompress({"id": _CODEC_IDS[code]}, data, limit)
 
-    def refuse_oversized(self, data: Any, location: Location) -> None:
-        """HDF5 inflates without a limit, so the outermost compressor is tried here first."""
-        limit = 2 * self._chunk_bytes + MIB
+    def refuse_oversized(self, data: Any) -> None:
+        """Try the outermost compressor on a chunk that is left to HDF5, which has no size limit.
+
+        Parameters
+        ----------
+        data
+            The bytes of one chunk, as the file holds them.
+
+        Raises
+        ------
+        CorruptDataError
+            If they inflate to far more than a chunk, or cannot be decompressed.
+        """
+        limit = 2 * self._chunk_bytes + MIB  # the filters further in may have added to the size
         for code in reversed(self.codes):
             if code == _FLETCHER32:
                 data = data[:-_CHECKSUM_BYTES]
-            else:
-                if code in (_LZ4, *_CODEC_IDS):
-                    self._undo(code, data, limit, location)
-                return
+                continue
+            if code in _COMPRESSORS:
+                self._undo(code, data, limit)
+            return
 
-    def encode(self, values: Voxels, location: Location) -> Any:
-        """One chunk at its full shape."""
+    def encode(self, values: Voxels) -> Any:
+        """Apply all the filters.
+
+        Parameters
+        ----------
+        values
+            One chunk at its full shape.
+
+        Returns
+        -------
+        A buffer with the bytes for the file.
+        """
         data: Any = np.ascontiguousarray(values, self.dtype).ravel().view("u1")
         for code in self.codes:
             if code == _SHUFFLE:
