@@ -2,98 +2,189 @@
 
 import math
 import struct
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import tifffile
 
-from napari_volio.errors import CorruptDataError, warn
+from napari_volio.errors import CorruptDataError, MetadataError, warn
+from napari_volio.formats.tiff.series import checked_sizes, decoding_directories, whole_numbers
+from napari_volio.storage.documents import checked
 
-# Without one of these, the voxels or their size in the world would be read wrongly: the image's
-# size and type, description, strips, resolution, tiles, levels, and ImageJ's metadata.
-_ESSENTIAL_TAGS = {256, 257, 258, 259, 270, 273, 279, 282, 283, 324, 325, 330, 339, 347, 50839}
-_PADDING = 16
+# Without one of these, the voxels or their size in the world would be read wrongly.
+_ESSENTIAL_TAGS = {
+    256: "ImageWidth",
+    257: "ImageLength",
+    258: "BitsPerSample",
+    259: "Compression",
+    270: "ImageDescription",
+    273: "StripOffsets",
+    279: "StripByteCounts",
+    282: "XResolution",
+    283: "YResolution",
+    324: "TileOffsets",
+    325: "TileByteCounts",
+    330: "SubIFDs",  # the levels of a pyramid
+    339: "SampleFormat",
+    347: "JPEGTables",
+    50839: "IJMetadata",  # ImageJ's
+}
+_MOST_PADDING_BYTES = 16  # that a writer may put after the last plane
 
 
 def refuse_if_damaged(tiff: tifffile.TiffFile, path: Path) -> None:
-    """Raise `CorruptDataError` if the file lacks planes, levels or tags that it announces."""
-    has, announced = _planes(tiff)
-    shortfall = f"it has {has} of the {announced} planes that it announces"
-    if has < announced and _is_cut(tiff):
-        cause: str | None = shortfall
+    """Make sure that a file has all the planes, levels and tags that it announces.
+
+    A file that is whole, and merely announces more planes than it has, gives only a warning.
+
+    Parameters
+    ----------
+    tiff
+        The open file.
+    path
+        Its path.
+
+    Raises
+    ------
+    CorruptDataError
+        If something has been lost.
+    MetadataError
+        If its directories or descriptions cannot be read.
+    """
+    found, announced = _count_planes(tiff)
+    shortfall = f"it has {found} of the {announced} planes that it announces"
+    loss: str | None
+    if found < announced and _is_cut(tiff):
+        loss = shortfall
     else:
-        cause = _lost_tag(tiff) or _lost_pages(tiff) or _lost_level(tiff)
-    if cause:
-        raise CorruptDataError(f"{path} is truncated or damaged: {cause}")
-    if has < announced:  # some planes were saved anew, with the description of the whole stack
-        warn(f"{path} is whole, but {shortfall}")
+        loss = _lost_tag(tiff) or _lost_pages(tiff) or _lost_level(tiff)
+    if loss:
+        raise CorruptDataError(f"The TIFF is truncated or damaged ({loss})", path)
+    if found < announced:  # some planes were saved anew, with the description of the whole stack
+        warn(f"The TIFF is whole, but {shortfall}", path)
 
 
-def _number_at(tiff: tifffile.TiffFile, offset: int, layout: str) -> int | None:
-    tiff.filehandle.seek(offset)
-    data = tiff.filehandle.read(struct.calcsize(layout))
-    return struct.unpack(layout, data)[0] if len(data) == struct.calcsize(layout) else None
+def _count_planes(tiff: tifffile.TiffFile) -> tuple[int, int]:
+    """Count the planes that tifffile has found, and those that the description announces."""
+    with decoding_directories():
+        page = tiff.pages.first
+        plane_shape = (page.imagelength, page.imagewidth)
+        sizes = [series.size for series in tiff.series]
+        kinds = [series.kind for series in tiff.series]
+        is_imagej = tiff.is_imagej
+        shaped_description = page.shaped_description  # tifffile's own, with the array's shape
+    plane_size = math.prod(checked_sizes(plane_shape))
+    if not kinds or not plane_size:
+        raise MetadataError("The TIFF's first page has no pixels")
+    found = sum(checked_sizes(sizes)) // plane_size
+    if is_imagej and kinds[0] != "ome":
+        with decoding_directories():
+            description = tiff.imagej_metadata or {}
+        return found, _planes_announced_by_imagej(description)
+    if shaped_description and kinds[0] == "generic":  # the pages do not fit that description
+        return found, _voxels_announced_by_tifffile(shaped_description) // plane_size
+    return found, found
 
 
-def _lost_tag(tiff: tifffile.TiffFile) -> str | None:
-    page, form = tiff.pages.first, tiff.tiff
-    first = page.offset + form.tagnosize
-    count = _number_at(tiff, page.offset, form.tagnoformat) or 0
-    tiff.filehandle.seek(first)
-    entries = tiff.filehandle.read(count * form.tagsize)
-    for start in range(0, len(entries) - 1, form.tagsize):
-        (code,) = struct.unpack_from(f"{tiff.byteorder}H", entries, start)
-        if code in _ESSENTIAL_TAGS and code not in page.tags:
-            return f"its tag {tifffile.TIFF.TAGS[int(code)]} cannot be read"
-    return None
+def _planes_announced_by_imagej(description: Mapping[str, Any]) -> int:
+    counts = [description.get(key, 1) for key in ("frames", "slices", "channels")]
+    planes: int = math.prod(count for count in counts if isinstance(count, int))
+    images = description.get("images")
+    if planes == 1 and isinstance(images, int):
+        return images
+    return planes
 
 
-def _planes(tiff: tifffile.TiffFile) -> tuple[int, int]:
-    """How many planes tifffile has found, and how many the description announces."""
-    series, page = tiff.series[0], tiff.pages.first
-    plane = page.imagelength * page.imagewidth
-    found = announced = sum(item.size for item in tiff.series) // plane
-    if tiff.is_imagej and series.kind != "ome":
-        stated = tiff.imagej_metadata or {}
-        counts = [stated.get(key, 1) for key in ("frames", "slices", "channels")]
-        announced = math.prod(count for count in counts if isinstance(count, int))
-        if announced == 1 and isinstance(stated.get("images"), int):
-            announced = stated["images"]
-    elif page.shaped_description and series.kind == "generic":
-        stated = tifffile.tifffile.shaped_description_metadata(page.shaped_description)
-        announced = math.prod(stated.get("shape", ())) // plane
-    return found, announced
+def _voxels_announced_by_tifffile(description: str) -> int:
+    with decoding_directories():
+        shape = list(tifffile.tifffile.shaped_description_metadata(description).get("shape", ()))
+    for length in shape:
+        checked(length, float, "A length in the TIFF's description")
+    voxels: int = math.prod(shape)
+    return voxels
 
 
 def _is_cut(tiff: tifffile.TiffFile) -> bool:
-    """A stack may have a directory for its first plane only, and the other planes after that."""
-    page = tiff.pages.first
-    end = page.dataoffsets[-1] + page.databytecounts[-1]
-    has_bare_planes = len(tiff.pages) == 1 and page.offset < end < tiff.filehandle.size - _PADDING
-    return has_bare_planes or not _chain_is_whole(tiff)
-
-
-def _lost_pages(tiff: tifffile.TiffFile) -> str | None:
-    series = tiff.series[0]
-    if series.kind == "imagej" and series.dataoffset and series.size > series.keyframe.size:
-        return None  # ImageJ puts its other directories last, and needs none of them itself
-    if _chain_is_whole(tiff):
-        return None
-    return f"the list of its pages breaks off after page {len(tiff.pages)}"
+    """Tell whether a file that lacks planes has lost them, or never had them."""
+    with decoding_directories():
+        page = tiff.pages.first
+        page_count = len(tiff.pages)
+    offsets = whole_numbers(page.dataoffsets)
+    bytecounts = whole_numbers(page.databytecounts)
+    if page_count == 1 and offsets and bytecounts:
+        # A stack may have a directory for its first plane only, and the other planes after that.
+        # It has been cut if it ends within that plane, or goes on well beyond it.
+        end_of_plane = offsets[-1] + bytecounts[-1]
+        bytes_after = tiff.filehandle.size - end_of_plane
+        if bytes_after < 0 or (page.offset < end_of_plane and bytes_after > _MOST_PADDING_BYTES):
+            return True
+    return not _chain_is_whole(tiff)
 
 
 def _chain_is_whole(tiff: tifffile.TiffFile) -> bool:
-    """Each page ends with the offset of the next, and the last with 0."""
-    if tiff.is_ndpi or tiff.is_scanimage or tiff.is_lsm:  # their offsets overflow by design
-        return True
-    pointer = tiff.pages.next_page_offset
-    return pointer is None or _number_at(tiff, pointer, tiff.tiff.offsetformat) == 0
+    """Each directory ends with the offset of the next, and the last one with 0."""
+    with decoding_directories():
+        if tiff.is_ndpi or tiff.is_scanimage or tiff.is_lsm:  # their offsets overflow by design
+            return True
+        last_pointer = tiff.pages.next_page_offset
+    return last_pointer is None or _number_at(tiff, last_pointer, tiff.tiff.offsetformat) == 0
+
+
+def _lost_tag(tiff: tifffile.TiffFile) -> str | None:
+    """Look for a tag that the first directory lists, but that tifffile has had to skip."""
+    page = tiff.pages.first
+    variant = tiff.tiff  # the sizes of the fields, which differ in BigTIFF
+    # A directory is a count, and then that many entries. Each entry begins with its tag's code.
+    count = _number_at(tiff, page.offset, variant.tagnoformat) or 0
+    entries = _bytes_at(tiff, page.offset + variant.tagnosize, count * variant.tagsize)
+    for start in range(0, len(entries) - 1, variant.tagsize):
+        (code,) = struct.unpack_from(f"{tiff.byteorder}H", entries, start)
+        if code in _ESSENTIAL_TAGS and code not in page.tags:
+            return f"its tag {_ESSENTIAL_TAGS[code]} cannot be read"
+    return None
+
+
+def _lost_pages(tiff: tifffile.TiffFile) -> str | None:
+    with decoding_directories():
+        series = tiff.series[0]
+        is_imagej_stack = (
+            series.kind == "imagej" and series.dataoffset and series.size > series.keyframe.size
+        )
+    if is_imagej_stack:
+        return None  # ImageJ puts its other directories last, and needs none of them itself
+    if _chain_is_whole(tiff):
+        return None
+    with decoding_directories():
+        page_count = len(tiff.pages)
+    return f"the list of its pages breaks off after page {page_count}"
 
 
 def _lost_level(tiff: tifffile.TiffFile) -> str | None:
+    """Look at the first and last page of each series for a level that lies outside the file."""
     for series in tiff.series:
-        last = series.pages[len(series.pages) - 1] if not series.is_truncated else None
-        for page in filter(None, (series.keyframe, last)):
-            size = page.parent.filehandle.size
-            if any(not 0 < offset < size for offset in page.subifds or ()):
-                return "a level of its pyramid is missing"
+        with decoding_directories():
+            last = None if series.is_truncated else series[len(series) - 1]
+            pages = [page for page in (series.keyframe, last) if page is not None]
+            levels = [(tuple(page.subifds or ()), page.parent.filehandle.size) for page in pages]
+        for offsets, file_size in levels:
+            for offset in offsets:
+                if not 0 < checked(offset, float, "The offset of a level") < file_size:
+                    return "a level of its pyramid is missing"
     return None
+
+
+def _bytes_at(tiff: tifffile.TiffFile, offset: int, size: int) -> bytes:
+    with decoding_directories():
+        tiff.filehandle.seek(offset)
+        return tiff.filehandle.read(size)
+
+
+def _number_at(tiff: tifffile.TiffFile, offset: int, struct_format: str) -> int | None:
+    """Read one number. Return None if the file ends before it."""
+    size = struct.calcsize(struct_format)
+    data = _bytes_at(tiff, offset, size)
+    if len(data) < size:
+        return None
+    number: int = struct.unpack(struct_format, data)[0]
+    return number

@@ -1,4 +1,8 @@
-"""The voxels of a TIFF series: a grid of pages, each (samples, depth, rows, columns, samples)."""
+"""The voxels of a TIFF series.
+
+They are one array: a grid of pages, followed by the five axes that every page has. Those are
+separate samples, depth, rows, columns and interleaved samples. Most of them have the length 1.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +34,14 @@ from napari_volio.arrays.boxes import (
 from napari_volio.arrays.sources.base import Piece, Voxels
 from napari_volio.arrays.sources.stored import Part, Stored
 from napari_volio.arrays.threads import Task
-from napari_volio.errors import ConflictError, CorruptDataError, FormatError
+from napari_volio.errors import ConflictError, CorruptDataError, DestinationError, decoding
+from napari_volio.formats.tiff.series import (
+    NOT_ENCODED,
+    Page,
+    Series,
+    decoding_directories,
+    open_tiff,
+)
 from napari_volio.storage.files import open_file, read_at, write_at
 from napari_volio.storage.locations import Location
 from napari_volio.storage.locks import lock_beside, locked
@@ -40,118 +51,160 @@ _PAGE_AXES = 5
 # Reading on to the next row is cheaper than seeking, up to about this many bytes a row.
 _SKIPPED_BYTES = 2**13
 _RUN_BYTES = 2**23
-
-
-class Page(NamedTuple):
-    path: Path
-    keyframe_offset: int
-    offsets: Sequence[int]
-    bytecounts: Sequence[int]
+# The rows and columns that stand in for a chunk, where any row can be read by itself.
+_NOMINAL_TILE = (256, 4096)
+_TRUNCATED = "The file is truncated"
 
 
 class SeriesFile(NamedTuple):
-    """The file that describes a series, a watch over it, and a way to open the series again."""
+    """The file that describes a series.
+
+    Attributes
+    ----------
+    path
+        The file. In a set of OME files, the pages may be in others.
+    watch
+        Over the files that the description was read from.
+    reopen
+        Opens the same series again. It must pickle.
+    """
 
     path: Path
     watch: Watch
     reopen: Callable[[], Stored]
 
 
-def open_pages(
-    series: tifffile.TiffPageSeries, grid: Shape, file: SeriesFile, location: Location
-) -> TiffPages:
-    keyframe = series.keyframe
-    if series.dataoffset and all(keyframe.databytecounts):
-        # Covers ImageJ's large stacks too, which have a directory for the first plane only.
-        starts = range(series.dataoffset, series.dataoffset + series.nbytes, keyframe.nbytes)
-        runs = [Page(file.path, 0, (start,), ()) for start in starts]
-        return TiffRows(location, file, grid, keyframe, runs)
-    pages: list[Page | None] = []
-    for page in series:
-        if page is None or page.keyframe is None:
-            pages.append(None)
-        else:
-            path = Path(page.parent.filehandle.path)
-            pages.append(Page(path, page.keyframe.offset, page.dataoffsets, page.databytecounts))
-    plain = keyframe.is_final and all(page and _is_one_run(page, keyframe.nbytes) for page in pages)
-    return (TiffRows if plain else TiffSegments)(location, file, grid, keyframe, pages)
+def open_pages(series: Series, grid: Shape, file: SeriesFile, location: Location) -> TiffPages:
+    """Choose the fastest way to read a series.
+
+    Parameters
+    ----------
+    series, grid, file, location
+        As for `TiffPages`.
+
+    Returns
+    -------
+    TiffPages
+        One that reads single rows if every page allows that, or else one that reads segments.
+
+    Raises
+    ------
+    CorruptDataError
+        If the series has another number of pages than `grid` needs.
+    """
+    layout = series.layout
+    if series.is_one_run or (layout.is_raw and _are_in_one_piece_each(series)):
+        page_chunks = clip_shape((1, 1, *_NOMINAL_TILE, layout.shape[-1]), layout.shape)
+        return TiffRows(series, grid, page_chunks, file, location)
+    return _TiffSegments(series, grid, layout.segment_shape, file, location)
 
 
-def _is_one_run(page: Page, nbytes: int) -> bool:
-    if not (page.offsets and page.offsets[0]):
-        return False
-    starts = itertools.accumulate(page.bytecounts[:-1], initial=page.offsets[0])
-    return sum(page.bytecounts) == nbytes and tuple(starts) == tuple(page.offsets)
+def _are_in_one_piece_each(series: Series) -> bool:
+    """Tell whether every page's segments follow one another, and hold just its voxels."""
+    nbytes = series.layout.nbytes
+    for page in series.pages:
+        if page is None or not page.offsets or not page.offsets[0]:
+            return False
+        starts = itertools.accumulate(page.bytecounts[:-1], initial=page.offsets[0])
+        if sum(page.bytecounts) != nbytes or tuple(starts) != tuple(page.offsets):
+            return False
+    return True
+
+
+def _flat_index(index: Index, shape: Shape) -> int:
+    """Count the cells that come before `index`. numpy's own would overflow for a damaged shape."""
+    number = 0
+    for at, length in zip(index, shape, strict=True):
+        number = number * length + at
+    return number
 
 
 class TiffPages(Stored):
+    """What both ways of reading a series share: finding a page, and opening its file.
+
+    Parameters
+    ----------
+    series
+        Its pages, and how they are stored.
+    grid
+        The shape in which the pages are arranged. It is empty for a single page.
+    page_chunks
+        The shape of a chunk along the five axes of a page.
+    file
+        The file that describes the series.
+    location
+        The name that the user knows the series by.
+    """
+
     def __init__(
-        self,
-        location: Location,
-        file: SeriesFile,
-        grid: Shape,
-        keyframe: tifffile.TiffPage,
-        pages: Sequence[Page | None],
+        self, series: Series, grid: Shape, page_chunks: Shape, file: SeriesFile, location: Location
     ):
-        chunks = (*[1] * len(grid), *self.page_chunks(keyframe))
-        if keyframe.dtype is None:
-            raise FormatError(f"{location} has samples of a type that cannot be read")
-        shape = (*grid, *keyframe.shaped)
-        self.sizes = {path: path.stat().st_size for path in {page.path for page in pages if page}}
-        disk_paths = sorted({path.resolve() for path in (file.path, *self.sizes)})
-        super().__init__(location, shape, keyframe.dtype, chunks, 0, disk_paths, file.watch)
-        if len(pages) != math.prod(grid):
-            raise CorruptDataError(f"{location} has {len(pages)} pages, but its shape needs {grid}")
-        self.file, self.grid, self.pages = file, grid, pages
+        layout = series.layout
+        shape = (*grid, *layout.shape)
+        chunks = (1,) * len(grid) + page_chunks
+        paths = {page.path for page in series.pages if page is not None}
+        self._file_sizes = {path: path.stat().st_size for path in paths}
+        disk_paths = sorted({path.resolve() for path in {file.path, *paths}})
+        super().__init__(location, shape, layout.dtype, chunks, 0, disk_paths, file.watch)
+        if len(series.pages) != math.prod(grid):
+            cause = f"The series has {len(series.pages)} pages, but its shape needs {grid}"
+            raise CorruptDataError(cause, location)
         self.edition = file.path.stat().st_ino
-        self.stored_dtype = self.dtype.newbyteorder(keyframe.parent.byteorder)
-        self.encoding = (keyframe.compression, keyframe.predictor, keyframe.fillorder)
-        if self.encoding != (1, 1, 1) or keyframe.bitspersample != 8 * self.dtype.itemsize:
-            self.why_read_only = (
-                f"{location} is a compressed TIFF, which cannot be written in place"
-            )
+        self._file = file
+        self._grid = grid
+        self._pages = series.pages
+        self._stored_dtype = layout.dtype
+        self._encoding = layout.encoding
+        if layout.encoding != NOT_ENCODED or layout.bits_per_sample != 8 * self.dtype.itemsize:
+            self.why_read_only = "A compressed TIFF cannot be written in place"
 
     @property
     def layout(self) -> object:
-        return self.shape, self.chunks, self.stored_dtype, self.encoding, self.pages, self.sizes
+        voxels = (self.shape, self.chunks, self._stored_dtype, self._encoding)
+        return *voxels, self._pages, self._file_sizes
 
     def reopen(self) -> Stored:
-        return self.file.reopen()
+        return self._file.reopen()
 
     def files_under(self, box: Box) -> set[Path]:
-        indices = itertools.product(*(range(s.start, s.stop) for s in box[: len(self.grid)]))
-        return {path.resolve() for path in {self.page(index).path for index in indices}}
+        ranges = [range(span.start, span.stop) for span in box[:-_PAGE_AXES]]
+        paths = {self._page_at(index).path for index in itertools.product(*ranges)}
+        return {path.resolve() for path in paths}
 
-    @contextmanager
-    def changing(self, page: Page) -> Iterator[io.FileIO]:
-        """The file of `page`, open for writing, if this is still the dataset that was opened."""
-        with self.opened(page, "r+") as file:
-            self.verify()  # after opening, so that a file which replaces it is not the one written
-            yield file
-        self.accept_own_write(self.file.path)
-
-    @staticmethod
-    def page_chunks(keyframe: tifffile.TiffPage) -> Shape:
-        raise NotImplementedError
-
-    def page(self, index: Index) -> Page:
-        number = int(np.ravel_multi_index(index, self.grid)) if index else 0
-        page = self.pages[number]
+    def _page_at(self, grid_index: Index) -> Page:
+        number = _flat_index(grid_index, self._grid)
+        page = self._pages[number]
         if page is None:
-            raise CorruptDataError(f"{self.location}: plane {number} is missing from the file(s)")
+            raise CorruptDataError(f"Plane {number} is missing from the file(s)", self.location)
         return page
 
     @contextmanager
-    def opened(self, page: Page, mode: str = "r") -> Iterator[io.FileIO]:
+    def _opened(self, page: Page, mode: str = "r") -> Iterator[io.FileIO]:
+        """Open the file of `page`, if it still has the size that it had."""
         with open_file(page.path, mode) as file:
-            if os.fstat(file.fileno()).st_size != self.sizes[page.path]:
-                raise ConflictError(f"{page.path} has changed since it was opened; open it again")
+            if os.fstat(file.fileno()).st_size != self._file_sizes[page.path]:
+                raise ConflictError(
+                    "The file has changed since it was opened", page.path, "Please open it again."
+                )
             yield file
+
+    @contextmanager
+    def _changing(self, page: Page) -> Iterator[io.FileIO]:
+        """Open the file of `page` for writing, if this is still the series that was opened."""
+        with self._opened(page, "r+") as file:
+            self.verify()  # after opening, so that a file which replaces it is not the one written
+            yield file
+        self.accept_own_write(self._file.path)
 
 
 @functools.lru_cache(maxsize=256)
-def _decoder(path: Path, keyframe_offset: int, _opened_as: int) -> Any:
-    with tifffile.TiffFile(path) as tiff:
+def _decoder(path: Path, keyframe_offset: int, _handle_number: int) -> Callable[..., Any]:
+    """Get tifffile's function that decodes a segment.
+
+    It does not pickle, so it is kept here and not on a handle. The handle's number is part of the
+    key, because a file that is opened anew may have been replaced.
+    """
+    with open_tiff(path, CorruptDataError) as tiff, decoding_directories(CorruptDataError):
         tiff.filehandle.seek(keyframe_offset)
         keyframe = tifffile.TiffPage(tiff, index=0)
         return partial(
@@ -159,104 +212,165 @@ def _decoder(path: Path, keyframe_offset: int, _opened_as: int) -> Any:
         )
 
 
-class TiffSegments(TiffPages):
-    """Strips or tiles, decoded by tifffile."""
+class _TiffSegments(TiffPages):
+    """A series whose chunks are its strips or tiles. tifffile decodes them."""
 
-    @staticmethod
-    def page_chunks(keyframe: tifffile.TiffPage) -> Shape:
-        _, _, rows, columns, samples = keyframe.shaped
-        if keyframe.is_tiled:
-            return (1, keyframe.tiledepth, keyframe.tilelength, keyframe.tilewidth, samples)
-        return (1, 1, min(keyframe.rowsperstrip or rows, rows), columns, samples)
+    @property
+    def _segments_per_page(self) -> Shape:
+        return ceil_divide(self.shape[-_PAGE_AXES:], self.chunks[-_PAGE_AXES:])
 
-    def _segment(self, index: Index) -> int:
-        counts = ceil_divide(self.shape[-_PAGE_AXES:], self.chunks[-_PAGE_AXES:])
-        return int(np.ravel_multi_index(index[-_PAGE_AXES:], counts))
+    def _segment_number(self, index: Index) -> int:
+        """Find the position of a chunk in its page's lists of offsets and lengths."""
+        return _flat_index(index[-_PAGE_AXES:], self._segments_per_page)
 
     def load(self, indices: Sequence[Index]) -> Iterator[Voxels | None]:
-        for page_index, group in itertools.groupby(indices, lambda index: index[:-_PAGE_AXES]):
-            page = self.page(page_index)
-            with self.opened(page) as file:
+        for grid_index, in_page in itertools.groupby(indices, lambda index: index[:-_PAGE_AXES]):
+            page = self._page_at(grid_index)
+            with self._opened(page) as file:
                 decode = _decoder(page.path, page.keyframe_offset, self._owner)
-                for segment in map(self._segment, group):
-                    offset, length = page.offsets[segment], page.bytecounts[segment]
-                    if not offset and not length:
-                        yield None  # a sparse file
+                for index in in_page:
+                    segment = self._segment_number(index)
+                    data = self._read_segment(file, page, segment)
+                    if data is None:
+                        yield None
                         continue
-                    if not offset or not length:
-                        raise ValueError(f"strip or tile {segment} has no offset or no length")
-                    if offset + length > self.sizes[page.path]:
-                        raise ValueError("the file is truncated")
-                    values = decode(read_at(file, offset, length), segment)[0]
-                    yield values[(None,) * (len(self.grid) + 1)]
+                    with decoding("A strip or tile cannot be decoded"):
+                        values, _position, _shape = decode(data, segment)
+                    yield self._as_chunk(values, index)
+
+    def _read_segment(self, file: io.FileIO, page: Page, segment: int) -> bytes | None:
+        """Read a segment's bytes. Return None for one that a sparse file leaves out."""
+        if not _is_listed(page, segment):
+            raise CorruptDataError(f"Strip or tile {segment} is not listed in its page")
+        offset = page.offsets[segment]
+        length = page.bytecounts[segment]
+        if offset == 0 and length == 0:
+            return None
+        if offset <= 0 or length <= 0:
+            raise CorruptDataError(f"Strip or tile {segment} has no offset or no length")
+        if offset + length > self._file_sizes[page.path]:
+            raise CorruptDataError(_TRUNCATED)
+        return read_at(file, offset, length)
+
+    def _as_chunk(self, values: Voxels, index: Index) -> Voxels:
+        """Give a decoded segment all our axes. It has those of a page, less separate samples."""
+        chunk = values[(np.newaxis,) * (len(self._grid) + 1)]
+        if chunk.shape != self.chunks:  # at an edge, it may be cut to the image
+            needed = shape_of(cell_box(index, self.chunks, self.shape))
+            if chunk.ndim != self.ndim or np.less(chunk.shape, needed).any():
+                raise CorruptDataError(f"A strip or tile has only the shape {values.shape}")
+        return chunk
 
     def write_unit_parts(self, index: Index, parts: Sequence[Part]) -> None:
-        page, segment = self.page(index[:-_PAGE_AXES]), self._segment(index)
+        page = self._page_at(index[:-_PAGE_AXES])
+        segment = self._segment_number(index)
         with locked(lock_beside(page.path.resolve())):
             values = self.merged(cell_box(index, self.chunks, self.shape), parts)
-            if not page.offsets[segment] or page.bytecounts[segment] < values.nbytes:
-                raise OSError("the file has no room for this tile")
-            data = self.padded(values).astype(self.stored_dtype).tobytes()
-            with self.changing(page) as file:
+            if not _has_room(page, segment, values.nbytes):
+                raise DestinationError("The file has no room for this tile", self.location)
+            data = self.padded(values).astype(self._stored_dtype).tobytes()
+            with self._changing(page) as file:
                 # A last strip is not padded.
                 write_at(file, page.offsets[segment], data[: page.bytecounts[segment]])
 
     def occupied(self) -> Iterator[Box]:
-        counts = ceil_divide(self.shape[-_PAGE_AXES:], self.chunks[-_PAGE_AXES:])
+        counts = self._segments_per_page
         sizes = []
-        for page_index, page in zip(np.ndindex(*self.grid), self.pages, strict=True):
-            if page and len(page.bytecounts) == math.prod(counts):
-                segment = int(np.argmax(page.bytecounts))
-                index = (*page_index, *map(int, np.unravel_index(segment, counts)))
-                sizes.append((index, page.bytecounts[segment]))
+        for grid_index, page in zip(np.ndindex(*self._grid), self._pages, strict=True):
+            if page is not None and len(page.bytecounts) == math.prod(counts):
+                largest = int(np.argmax(page.bytecounts))
+                index = (*grid_index, *map(int, np.unravel_index(largest, counts)))
+                sizes.append((index, page.bytecounts[largest]))
         return self.largest_first(sizes)
 
 
+def _is_listed(page: Page, segment: int) -> bool:
+    return segment < len(page.offsets) and segment < len(page.bytecounts)
+
+
+def _has_room(page: Page, segment: int, nbytes: int) -> bool:
+    if not _is_listed(page, segment):
+        return False
+    return page.offsets[segment] > 0 and page.bytecounts[segment] >= nbytes
+
+
+class _Run(NamedTuple):
+    """Bytes of a page that are read or written in one go.
+
+    Attributes
+    ----------
+    page, offset
+        The page, and where the bytes begin in its file.
+    shape
+        That of the voxels which the bytes hold.
+    in_run, in_box
+        Indices of the wanted voxels: among those of the run, and among those of the caller's box.
+    """
+
+    page: Page
+    offset: int
+    shape: Shape
+    in_run: tuple[Any, ...]
+    in_box: tuple[int | slice, ...]
+
+
 class TiffRows(TiffPages):
-    """Uncompressed pages in one piece each. Only the rows asked for are read, and not cached."""
+    """A series whose pages are uncompressed, and each in one piece.
 
-    @staticmethod
-    def page_chunks(keyframe: tifffile.TiffPage) -> Shape:
-        return clip_shape((1, 1, 256, 4096, keyframe.shaped[-1]), keyframe.shaped)
+    Only the rows that are asked for are read, and they are not cached.
+    """
 
-    def _runs(self, box: Box, slack: int) -> Iterator[tuple[Page, int, Shape, Any, Any]]:
-        """Runs of bytes: page, offset, the run's shape, and the wanted part in run and box."""
-        page_shape, inner = self.shape[-_PAGE_AXES:], box[-_PAGE_AXES:]
-        strides = [math.prod(page_shape[axis + 1 :]) * self.dtype.itemsize for axis in range(5)]
-        split = next(
-            axis
-            for axis in range(_PAGE_AXES)
-            if strides[axis] <= slack or inner[axis + 1 :] == whole_box(page_shape[axis + 1 :])
-        )
-        leading, span = box[: len(self.grid) + split], inner[split]
-        step = max(1, _RUN_BYTES // strides[split])
-        for local in np.ndindex(*shape_of(leading)):
-            index = tuple(at + part.start for at, part in zip(local, leading, strict=True))
-            page = self.page(index[: len(self.grid)])
-            base = page.offsets[0] + sum(map(operator.mul, index[len(self.grid) :], strides))
-            for start in range(span.start, span.stop, step):
-                count = min(step, span.stop - start)
-                in_box = (*local, slice(start - span.start, start - span.start + count))
-                shape, in_run = (count, *page_shape[split + 1 :]), (..., *inner[split + 1 :])
-                yield page, base + start * strides[split], shape, in_run, in_box
+    def _runs(self, box: Box, slack: int) -> Iterator[_Run]:
+        """Cover `box` with runs. Rows of up to `slack` bytes are taken whole, wanted or not."""
+        page_shape = self.shape[-_PAGE_AXES:]
+        in_page = box[-_PAGE_AXES:]
+        strides = [
+            math.prod(page_shape[axis + 1 :]) * self.dtype.itemsize for axis in range(_PAGE_AXES)
+        ]
+        # A run goes along one axis, and takes all of the later ones. The last axis always serves.
+        for axis in range(_PAGE_AXES):
+            later_shape = page_shape[axis + 1 :]
+            if strides[axis] <= slack or in_page[axis + 1 :] == whole_box(later_shape):
+                break
+        span = in_page[axis]
+        in_run = (..., *in_page[axis + 1 :])
+        longest = max(1, _RUN_BYTES // strides[axis])
+        grid_axes = len(self._grid)
+        earlier = box[: grid_axes + axis]
+        for position in np.ndindex(*shape_of(earlier)):
+            index = tuple(at + part.start for at, part in zip(position, earlier, strict=True))
+            page = self._page_at(index[:grid_axes])
+            base = page.offsets[0] + sum(map(operator.mul, index[grid_axes:], strides))
+            for start in range(span.start, span.stop, longest):
+                length = min(longest, span.stop - start)
+                in_box = (*position, slice(start - span.start, start - span.start + length))
+                offset = base + start * strides[axis]
+                yield _Run(page, offset, (length, *later_shape), in_run, in_box)
 
-    def _grouped(self, box: Box, slack: int) -> Iterator[tuple[Page, list[Any]]]:
-        for page, runs in itertools.groupby(self._runs(box, slack), lambda run: run[0]):
-            yield page, [run[1:] for run in runs]
+    def _runs_by_page(self, box: Box, slack: int) -> Iterator[tuple[Page, list[_Run]]]:
+        for page, runs in itertools.groupby(self._runs(box, slack), lambda run: run.page):
+            yield page, list(runs)
 
     def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
-        return [partial(self._read, *group, out) for group in self._grouped(box, _SKIPPED_BYTES)]
+        return [
+            partial(self._read, page, runs, out)
+            for page, runs in self._runs_by_page(box, _SKIPPED_BYTES)
+        ]
 
     def prefetch_tasks(self, box: Box) -> list[Task]:
         return []
 
-    def _read(self, page: Page, runs: list[Any], out: Voxels) -> None:
-        with self.reading(), self.opened(page) as file:
-            for offset, shape, in_run, in_box in runs:
-                data = read_at(file, offset, math.prod(shape) * self.dtype.itemsize)
-                if len(data) < math.prod(shape) * self.dtype.itemsize:
-                    raise ValueError("the file is truncated")
-                out[in_box] = np.frombuffer(data, self.stored_dtype).reshape(shape)[in_run]
+    def _read(self, page: Page, runs: list[_Run], out: Voxels) -> None:
+        file_size = self._file_sizes[page.path]
+        with self.reading(), self._opened(page) as file:
+            for _, offset, shape, in_run, in_box in runs:
+                nbytes = math.prod(shape) * self.dtype.itemsize
+                if offset + nbytes > file_size:  # a damaged offset may be too large to seek to
+                    raise CorruptDataError(_TRUNCATED)
+                data = read_at(file, offset, nbytes)
+                if len(data) < nbytes:
+                    raise CorruptDataError(_TRUNCATED)
+                out[in_box] = np.frombuffer(data, self._stored_dtype).reshape(shape)[in_run]
         self.verify()
 
     def write_tasks(self, pieces: Sequence[Piece]) -> list[Task]:
@@ -264,10 +378,10 @@ class TiffRows(TiffPages):
 
     def _write(self, box: Box, values: Voxels) -> None:
         with self.writing(box):
-            for page, runs in self._grouped(box, 0):
-                with self.changing(page) as file:
-                    for offset, _, _, in_box in runs:
-                        data = values[in_box].astype(self.stored_dtype).tobytes()
-                        if offset + len(data) > self.sizes[page.path]:
-                            raise CorruptDataError(f"{page.path} is truncated")
-                        write_at(file, offset, data)
+            for page, runs in self._runs_by_page(box, slack=0):
+                with self._changing(page) as file:
+                    for run in runs:
+                        data = values[run.in_box].astype(self._stored_dtype).tobytes()
+                        if run.offset + len(data) > self._file_sizes[page.path]:
+                            raise CorruptDataError(_TRUNCATED, page.path)
+                        write_at(file, run.offset, data)
