@@ -136,6 +136,11 @@ def test_a_tiff_that_is_cut_anywhere_is_whole_or_an_error(tmp_path, monkeypatch,
             assert cut.voxel_size == whole.voxel_size
         except (volio.CorruptDataError, volio.MetadataError) as error:
             refusals[percent] = type(error)
+        except volio.VolioWarning:
+            # Cut just after its first plane, it looks like a whole file of one plane with padding.
+            with tifffile.TiffFile(path) as file:
+                end_of_plane = file.pages.first.dataoffsets[0] + DATA[0].nbytes
+            assert 0 <= path.stat().st_size - end_of_plane <= 16
     assert refusals[75] is volio.CorruptDataError
 
 
@@ -319,3 +324,15 @@ def test_a_plane_that_was_saved_with_the_description_of_its_stack(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", DATA[0], description=description, metadata=None)
     with pytest.warns(volio.VolioWarning, match="1 of the 6 planes"):
         np.testing.assert_array_equal(open_ds(tmp_path / "a.tif").to_ndarray(), DATA[0])
+
+
+def test_an_array_keeps_its_axes_when_bigdataviewers_xml_points_at_it(tmp_path):
+    from napari_volio.formats import spimdata
+    from napari_volio.storage.locations import Location
+
+    w.write_zarr(tmp_path / "a.zarr", "", DATA, version=3, dimension_names=("t", "y", "x"))
+    (tmp_path / "a.xml").write_text(
+        '<SpimData><SequenceDescription><ImageLoader format="bdv.n5"><n5>a.zarr</n5>'
+        "</ImageLoader></SequenceDescription></SpimData>"
+    )
+    assert spimdata.open_file(Location.of(tmp_path / "a.xml")).header.axes == ("t", "y", "x")
