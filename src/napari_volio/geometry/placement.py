@@ -1,4 +1,9 @@
-"""Where a voxel grid lies in the world."""
+"""Where a grid of voxels lies in the world.
+
+There are two sets of coordinates, which docs/coordinates.md explains. A Roi's numbers are in *Roi
+coordinates*, as daisy reads a file. What napari shows is in *viewer coordinates*. The two differ by
+a constant shift.
+"""
 
 from __future__ import annotations
 
@@ -12,21 +17,67 @@ from numpy.typing import ArrayLike, NDArray
 from napari_volio.errors import OptionError
 from napari_volio.geometry.axes import physical_axes
 from napari_volio.geometry.coordinate import Coordinate, Operand
+from napari_volio.geometry.rounding import same_position
 from napari_volio.geometry.units import Unit, is_length, is_time, unit_ratio
 
 Matrix = tuple[tuple[float, ...], ...]
 
 
 def as_matrix(values: ArrayLike) -> Matrix:
-    return tuple(map(tuple, np.asarray(values, float).tolist()))
+    """Convert a matrix to nested tuples, which can be compared, hashed and stored as JSON.
+
+    Parameters
+    ----------
+    values
+        Numbers in rows and columns.
+
+    Returns
+    -------
+    Matrix
+        A tuple of floats for each row.
+    """
+    rows = np.asarray(values, float).tolist()
+    return tuple(tuple(row) for row in rows)
 
 
 @dataclass(frozen=True)
 class Placement:
-    """One entry a physical axis.
+    """The position, spacing and units of a grid of voxels. It says nothing of the grid's extent.
 
-    `offset` is where the Roi begins and `translation` the centre of voxel 0. `affine` is a
-    homogeneous matrix that acts after both, as a napari layer's does.
+    Attributes
+    ----------
+    axes
+        The names of the physical axes. The next four attributes have one value for each.
+    voxel_size
+        The spacing of the grid.
+    offset
+        Where the Roi begins, in Roi coordinates.
+    translation
+        The centre of voxel 0, in viewer coordinates.
+    units
+        None for an axis that has no unit.
+    affine
+        A homogeneous matrix that acts after the voxel size and the translation, as a napari
+        layer's does.
+    convention
+        Names the metadata that this came from. It is for users to read, and not for decisions.
+    unit_is_implied
+        Whether a missing unit does not mean pixels, but is left unsaid, as daisy leaves it. Such a
+        volume may take the unit of those that it is shown with.
+
+    Raises
+    ------
+    OptionError
+        If a voxel size is not positive, or a list does not have one value for each axis.
+
+    Examples
+    --------
+    >>> fine = Placement.at_corner((0, 100), (4, 4))
+    >>> fine.translation
+    (2, 102)
+    >>> coarse = fine.coarser(2)
+    >>> coarse.offset, coarse.translation
+    ((0, 100), (4, 104))
     """
 
     axes: tuple[str, ...]
@@ -35,42 +86,99 @@ class Placement:
     translation: Coordinate
     units: tuple[Unit, ...]
     affine: Matrix | None = None
-    convention: str = field(default="none", compare=False)  # for users to read, not for decisions
-    unit_is_implied: bool = field(default=False, compare=False)  # as daisy's is, if it has none
+    convention: str = field(default="none", compare=False)
+    unit_is_implied: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         if any(size is None or size <= 0 for size in self.voxel_size):
-            raise OptionError(f"voxel sizes must be positive, not {self.voxel_size}")
+            raise OptionError(f"Voxel sizes must be positive, not {self.voxel_size}")
         for name in ("voxel_size", "offset", "translation", "units"):
             values = getattr(self, name)
             if len(values) != len(self.axes):
-                raise OptionError(f"{name} {values} does not fit the axes {', '.join(self.axes)}")
+                axes = ", ".join(self.axes)
+                raise OptionError(f"The {name} {values} does not fit the axes {axes}")
 
     @classmethod
     def at_corner(cls, offset: Iterable[float], voxel_size: Iterable[float]) -> Placement:
-        """daisy's placement: `offset` is the corner of voxel 0."""
-        corner, size = Coordinate(offset), Coordinate(voxel_size)
-        dims = len(corner)
-        return cls(physical_axes(dims), size, corner, corner + size / 2, (None,) * dims)
+        """Place a grid as daisy does, so that Roi and viewer coordinates are the same.
+
+        Parameters
+        ----------
+        offset
+            The outer corner of voxel 0.
+        voxel_size
+            The spacing of the grid.
+
+        Returns
+        -------
+        Placement
+            With the default names for its axes, and no units.
+        """
+        corner = Coordinate(offset)
+        size = Coordinate(voxel_size)
+        return cls(
+            axes=physical_axes(corner.dims),
+            voxel_size=size,
+            offset=corner,
+            translation=corner + size / 2,
+            units=(None,) * corner.dims,
+        )
 
     @property
     def shift(self) -> Coordinate:
-        """From Roi coordinates to viewer coordinates; the same for all levels and crops."""
+        """What takes Roi coordinates to viewer coordinates. All levels and crops share it."""
         return self.translation - self.offset - self.voxel_size / 2
 
     def at(self, offset: Iterable[float], voxel_size: Iterable[float] | None = None) -> Placement:
-        """Another grid in the same frame."""
+        """Place another grid in the same frame, as for a crop or a level.
+
+        Parameters
+        ----------
+        offset
+            Where its Roi begins.
+        voxel_size
+            Its spacing, by default that of this grid.
+
+        Returns
+        -------
+        Placement
+            With the same axes, units and `shift`.
+        """
         begin = Coordinate(offset)
         size = self.voxel_size if voxel_size is None else Coordinate(voxel_size)
         centre = begin + (size / 2 + self.shift)
         return replace(self, voxel_size=size, offset=begin, translation=centre)
 
     def coarser(self, factors: Operand) -> Placement:
-        """A level that shares this grid's corner."""
+        """Place a downsampled level.
+
+        Parameters
+        ----------
+        factors
+            How many of this grid's voxels make one of the level's, along each axis.
+
+        Returns
+        -------
+        Placement
+            A grid that shares this grid's corner.
+        """
         return self.at(self.offset, self.voxel_size * factors)
 
     def scaled(self, ratios: Sequence[float], units: Sequence[Unit]) -> Placement:
-        """The same grid, measured in other units."""
+        """Measure the same grid in other units.
+
+        Parameters
+        ----------
+        ratios
+            For each axis, how many of the new unit make one of the old.
+        units
+            The new unit of each axis.
+
+        Returns
+        -------
+        Placement
+            With all its numbers converted, including those of the affine.
+        """
         affine = self.affine
         if affine is not None:
             scale = np.diag([*ratios, 1.0])
@@ -84,50 +192,103 @@ class Placement:
             affine=affine,
         )
 
+    def in_unit(self, length: Unit, time: Unit = None) -> Placement:
+        """Convert all lengths to one unit, and all times to another.
+
+        Parameters
+        ----------
+        length, time
+            The new units. None leaves the axes of that kind as they are.
+
+        Returns
+        -------
+        Placement
+            The same grid. Axes without a unit are unchanged.
+        """
+        new_units: list[Unit] = []
+        for unit in self.units:
+            if length and is_length(unit):
+                new_units.append(length)
+            elif time and is_time(unit):
+                new_units.append(time)
+            else:
+                new_units.append(unit)
+        ratios = [unit_ratio(old, new) for old, new in zip(self.units, new_units, strict=True)]
+        return self.scaled(ratios, new_units)
+
     def along(self, axes: Sequence[str], values: Iterable[Any], default: Any) -> list[Any]:
-        """`values`, which has one entry an axis of ours, with one entry each of `axes`."""
+        """Rearrange values that follow this placement's axes, so that they follow other axes.
+
+        Parameters
+        ----------
+        axes
+            The other axes.
+        values
+            One value for each axis of this placement.
+        default
+            The value for an axis that this placement lacks.
+
+        Returns
+        -------
+        list
+            One value for each of `axes`.
+        """
         by_axis = dict(zip(self.axes, values, strict=True))
         return [by_axis.get(axis, default) for axis in axes]
 
     def with_axes(self, axes: Sequence[str]) -> Placement:
-        """Over other axes. One that is new has voxels of size 1, the first centred on 0."""
-        affine = None
-        if self.affine is not None:
-            picks = np.zeros((len(axes) + 1, len(self.axes) + 1))
-            picks[-1, -1] = 1
-            for row, axis in enumerate(axes):
-                if axis in self.axes:
-                    picks[row, self.axes.index(axis)] = 1
-            change = np.array(self.affine) - np.eye(len(self.affine))
-            affine = as_matrix(np.eye(len(picks)) + picks @ change @ picks.T)
-        return Placement(
-            tuple(axes),
-            Coordinate(self.along(axes, self.voxel_size, 1)),
-            Coordinate(self.along(axes, self.offset, 0)),
-            Coordinate(self.along(axes, self.translation, 0)),
-            tuple(self.along(axes, self.units, None)),
-            affine,
-            self.convention,
-            self.unit_is_implied,
+        """Drop, add or reorder axes.
+
+        Parameters
+        ----------
+        axes
+            The axes of the result. A new one has voxels of size 1, the first centred on 0.
+
+        Returns
+        -------
+        Placement
+            Unchanged along the axes that it keeps.
+        """
+        return replace(
+            self,
+            axes=tuple(axes),
+            voxel_size=Coordinate(self.along(axes, self.voxel_size, 1)),
+            offset=Coordinate(self.along(axes, self.offset, 0)),
+            translation=Coordinate(self.along(axes, self.translation, 0)),
+            units=tuple(self.along(axes, self.units, None)),
+            affine=self._affine_along(axes),
         )
 
-    def in_unit(self, length: Unit, time: Unit = None) -> Placement:
-        """With lengths and times in these units. None leaves them as they are."""
-        units = [
-            (length if is_length(unit) else time if is_time(unit) else None) or unit
-            for unit in self.units
-        ]
-        return self.scaled(list(map(unit_ratio, self.units, units)), units)
+    def _affine_along(self, axes: Sequence[str]) -> Matrix | None:
+        if self.affine is None:
+            return None
+        # This matrix takes homogeneous coordinates along our axes to those along `axes`.
+        selection = np.zeros((len(axes) + 1, len(self.axes) + 1))
+        selection[-1, -1] = 1
+        for row, axis in enumerate(axes):
+            if axis in self.axes:
+                selection[row, self.axes.index(axis)] = 1
+        # Only the difference from the identity is carried over, so new axes are left alone.
+        change = np.array(self.affine) - np.eye(len(self.affine))
+        return as_matrix(np.eye(len(selection)) + selection @ change @ selection.T)
 
     def index_to_world(self) -> NDArray[np.float64]:
-        """The homogeneous matrix from voxel indices to viewer coordinates."""
+        """Combine the voxel size, the translation and the affine.
+
+        Returns
+        -------
+        ndarray
+            The homogeneous matrix from voxel indices to viewer coordinates.
+        """
         matrix = np.diag([*map(float, self.voxel_size), 1.0])
         matrix[:-1, -1] = self.translation
-        return matrix if self.affine is None else np.array(self.affine) @ matrix
+        if self.affine is not None:
+            matrix = np.array(self.affine) @ matrix
+        return matrix
 
 
 class RoiFrame(NamedTuple):
-    """The units of a Roi's numbers, and how far they are from the viewer's.
+    """What a Roi remembers of the Array that it came from: the axes, the units and the shift.
 
     Attributes
     ----------
@@ -141,15 +302,41 @@ class RoiFrame(NamedTuple):
     stretch: Coordinate
 
     def stretched(self, stretch: Coordinate) -> RoiFrame | None:
-        """With another `stretch`. A Roi that was mirrored or collapsed has no frame."""
-        is_usable = all(factor is not None and factor > 0 for factor in stretch)
-        return self._replace(stretch=stretch) if is_usable else None
+        """Make the frame of a Roi that has been multiplied or divided.
+
+        Parameters
+        ----------
+        stretch
+            The new value of `stretch`.
+
+        Returns
+        -------
+        RoiFrame or None
+            None unless all factors are positive: a mirrored or collapsed Roi has no frame.
+        """
+        if any(factor is None or factor <= 0 for factor in stretch):
+            return None
+        return RoiFrame(self.placement, stretch)
 
     def placement_at(self, offset: Iterable[float], voxel_size: Iterable[float]) -> Placement:
-        """A grid in this frame. An axis that was stretched no longer has its unit."""
+        """Place a grid in this frame.
+
+        Parameters
+        ----------
+        offset, voxel_size
+            Where the grid begins, and its spacing, in the Roi's own numbers.
+
+        Returns
+        -------
+        Placement
+            With the Array's units, except that a stretched axis has none.
+        """
         placement = replace(self.placement, convention="none", unit_is_implied=False)
-        unstretched = [Coordinate(factor).is_close([1]) for factor in self.stretch]
-        if not all(unstretched):
-            pairs = zip(placement.units, unstretched, strict=True)
-            placement = placement.scaled(self.stretch, [u if kept else None for u, kept in pairs])
+        is_stretched = [not same_position(factor, 1) for factor in self.stretch]
+        if any(is_stretched):
+            units = [
+                None if stretched else unit
+                for unit, stretched in zip(placement.units, is_stretched, strict=True)
+            ]
+            placement = placement.scaled(self.stretch, units)
         return placement.at(offset, voxel_size)

@@ -1,4 +1,4 @@
-"""Unit names as files spell them, brought to the names of the OME-Zarr spec."""
+"""Units of length and time: from the ways that files spell them to the names of OME-Zarr."""
 
 import functools
 import re
@@ -9,74 +9,173 @@ from typing import Any
 from napari_volio.errors import OptionError
 from napari_volio.storage.forks import ThreadLock
 
+# A name of the OME-Zarr spec, such as "nanometer". None means that there is no unit.
 Unit = str | None
 
 _PREFIXES = "yocto zepto atto femto pico nano micro milli centi deci hecto kilo mega giga tera"
-_LENGTHS = {f"{prefix}meter" for prefix in ("", *_PREFIXES.split())}
-_LENGTHS |= {"angstrom", "inch", "foot", "yard", "mile"}
-_TIMES = {f"{prefix}second" for prefix in ("", *_PREFIXES.split())} | {"minute", "hour", "day"}
+_LENGTHS = {f"{prefix}meter" for prefix in _PREFIXES.split()}
+_LENGTHS |= {"meter", "angstrom", "inch", "foot", "yard", "mile"}
+_TIMES = {f"{prefix}second" for prefix in _PREFIXES.split()}
+_TIMES |= {"second", "minute", "hour", "day"}
 # What microscopists mean by these is not what pint means.
 _ALIASES = {"a": "angstrom", "å": "angstrom", "micron": "um", "microns": "um"}
-_one_user = ThreadLock()
+# Unicode has two of each of these signs, and some files spell them out as escapes.
+_MICRO_SIGN = re.compile(r"(?i)\\u00b5|\\u03bc|[µμ]")
+_ESCAPED_ANGSTROM_SIGN = re.compile(r"(?i)\\u00c5|\\u212b")
+
+_pint_lock = ThreadLock()
 
 
 @contextmanager
-def _registry() -> Iterator[Any]:
-    """For one thread at a time: while pint loads its units, another would find none."""
-    with _one_user:
+def _pint_registry() -> Iterator[Any]:
+    """Lend pint to one thread at a time. While it loads its units, another would find none."""
+    with _pint_lock:
         import pint  # slow to import, and most daisy data has no unit
 
         yield pint.get_application_registry()
 
 
 def parse_unit(text: object) -> Unit:
-    """The spec's name for a unit of length or time; None for pixels, junk and nothing."""
-    return _parse(text) if isinstance(text, str) and text else None
+    """Recognise a unit of length or time, however a file spells it.
+
+    Parameters
+    ----------
+    text
+        Any value from a file.
+
+    Returns
+    -------
+    str or None
+        The name that the OME-Zarr spec uses. None for pixels, and for all that is not understood.
+
+    Examples
+    --------
+    >>> parse_unit("microns"), parse_unit("sec"), parse_unit("px")
+    ('micrometer', 'second', None)
+    """
+    if not isinstance(text, str) or not text:
+        return None
+    return _look_up(text)
 
 
 @functools.lru_cache(maxsize=256)
-def _parse(text: str) -> Unit:
-    word = re.sub(r"(?i)\\u00b5|\\u03bc|[µμ]", "u", text.strip(" \0"))
-    word = re.sub(r"(?i)\\u00c5|\\u212b", "A", word)
-    word = _ALIASES.get(word.lower(), word).lower()
+def _look_up(text: str) -> Unit:
+    word = _MICRO_SIGN.sub("u", text.strip(" \0"))
+    word = _ESCAPED_ANGSTROM_SIGN.sub("A", word).lower()
+    word = _ALIASES.get(word, word)
     if not word.isalpha():
         return None
-    try:
-        with _registry() as registry:
+    with _pint_registry() as registry:
+        try:
             name = registry.get_name(word)
-    except (AttributeError, ValueError):  # pint's UndefinedUnitError is an AttributeError
-        return None
-    return str(name) if name in _LENGTHS or name in _TIMES else None
+        except (AttributeError, ValueError):  # pint's UndefinedUnitError is an AttributeError
+            return None
+    if name in _LENGTHS or name in _TIMES:
+        return str(name)
+    return None
 
 
 def require_length(text: str) -> Unit:
-    """A unit that a user typed."""
+    """Recognise a unit of length that a user typed.
+
+    Parameters
+    ----------
+    text
+        Such as "nm" or "micron".
+
+    Returns
+    -------
+    str
+        The name that the OME-Zarr spec uses.
+
+    Raises
+    ------
+    OptionError
+        If it is no unit of length.
+    """
     unit = parse_unit(text)
     if not is_length(unit):
-        raise OptionError(f"{text!r} is no unit of length; use nm, um, mm or the like")
+        raise OptionError(f"The unit {text!r} is no unit of length, as nm, um and mm are")
     return unit
 
 
 def is_length(unit: Unit) -> bool:
+    """Tell whether a unit measures length.
+
+    Parameters
+    ----------
+    unit
+        A result of `parse_unit`.
+
+    Returns
+    -------
+    bool
+        False for a time, and for None.
+    """
     return unit in _LENGTHS
 
 
 def is_time(unit: Unit) -> bool:
+    """Tell whether a unit measures time.
+
+    Parameters
+    ----------
+    unit
+        A result of `parse_unit`.
+
+    Returns
+    -------
+    bool
+        False for a length, and for None.
+    """
     return unit in _TIMES
 
 
 @functools.cache
 def unit_ratio(unit: Unit, target: Unit) -> float:
-    """How many `target` make one `unit`; 1 unless both are lengths or both are times."""
-    if unit == target or not any({unit, target} <= kind for kind in (_LENGTHS, _TIMES)):
+    """Find the factor that converts a number from one unit to another.
+
+    Parameters
+    ----------
+    unit, target
+        Results of `parse_unit`.
+
+    Returns
+    -------
+    float
+        How many of `target` make one `unit`. It is 1 unless both are lengths or both are times.
+
+    Examples
+    --------
+    >>> unit_ratio("micrometer", "nanometer")
+    1000.0
+    """
+    are_lengths = is_length(unit) and is_length(target)
+    are_times = is_time(unit) and is_time(target)
+    if unit == target or not (are_lengths or are_times):
         return 1
-    with _registry() as registry:
-        return float(f"{registry.Quantity(1, unit).to(target).magnitude:.12g}")
+    with _pint_registry() as registry:
+        ratio = registry.Quantity(1, unit).to(target).magnitude
+    return float(f"{ratio:.12g}")  # pint may give 999.9999999999999 for 1000
 
 
 def unit_symbol(unit: Unit) -> str:
-    """An ASCII symbol such as "nm" or "um", as N5 tools expect; "" for no unit."""
-    if unit is None or unit == "angstrom":
-        return unit or ""
-    with _registry() as registry:
-        return re.sub("[µμ]", "u", registry.get_symbol(unit))
+    """Abbreviate a unit in ASCII, as N5 tools expect it.
+
+    Parameters
+    ----------
+    unit
+        A result of `parse_unit`.
+
+    Returns
+    -------
+    str
+        A symbol such as "nm" or "um". It is empty for None.
+    """
+    if unit is None:
+        return ""
+    if unit == "angstrom":  # its symbol is not in ASCII
+        return unit
+    with _pint_registry() as registry:
+        symbol = registry.get_symbol(unit)
+    return _MICRO_SIGN.sub("u", symbol)
