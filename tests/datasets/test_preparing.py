@@ -100,7 +100,7 @@ def test_modes(tmp_path):
     before = snapshot(tmp_path)
     with pytest.raises(volio.OptionError):
         open_ds(path, "raw", mode="w")
-    with pytest.raises(volio.DatasetNotFoundError, match="it has: raw"):
+    with pytest.raises(volio.DatasetNotFoundError, match="It has: raw"):
         open_ds(path, "new", mode="a")
     with pytest.raises(volio.PathNotFoundError):
         open_ds(tmp_path / "new.zarr", "raw", mode="a")
@@ -147,3 +147,26 @@ def test_numpy_integers_are_whole_numbers(tmp_path):
     for name in ("a", "b/s0"):
         stored = zarr.open_array(tmp_path / "a.zarr" / name)
         assert (stored.chunks, stored.shards) == ((4, 4, 4), (8, 8, 8))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"dtype": "voxel"},
+        {"dtype": "U3"},
+        {"num_channels": 0},
+        {"num_channels": 2.5},
+        {"chunks": "big"},
+        {"chunks": float("nan")},
+        {"units": "parsnip"},
+    ],
+)
+def test_a_bad_argument_names_the_dataset_and_makes_nothing(tmp_path, options):
+    with pytest.raises(volio.OptionError, match=r"a\.zarr/a"):
+        prepare_ds(tmp_path / "a.zarr", "a", ROI, SIZE, **{"dtype": "u1", **options})
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_name_that_is_no_container_is_told_the_endings(tmp_path):
+    with pytest.raises(volio.DestinationError, match=r"\.zarr, \.n5 or \.h5"):
+        prepare_ds(tmp_path / "a", "a", ROI, SIZE, "u1")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,19 +18,45 @@ from napari_volio.conventions.dialects import daisy
 from napari_volio.errors import OptionError
 from napari_volio.formats.registry import N5
 from napari_volio.formats.writing import ArraySpec, Codec, Writer
-from napari_volio.geometry.axes import stored_axes
+from napari_volio.geometry.axes import SPATIAL, stored_axes
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Placement
 from napari_volio.geometry.units import unit_ratio
 from napari_volio.limits import CHUNK_BYTES
 from napari_volio.storage.locations import Location
 
+_CHUNK_VOXELS = 2**20
+_PREFERRED_SIDE = 256
+_SMALLEST_SIDE = 32
+# The spatial axes are the last three of any array.
+_Z, _Y, _X = -3, -2, -1
+
 
 @dataclass(frozen=True)
 class NewDataset:
-    """A dataset that is yet to be made. Shapes are in an Array's order: channels first.
+    """A dataset that is yet to be made. Its shapes are in an Array's order, with channels first.
 
-    Raises `OptionError` if its chunks or shards cannot be.
+    Attributes
+    ----------
+    location
+        Names it in errors.
+    shape, dtype
+        Those of its voxels.
+    placement
+        Where they lie.
+    channel_axes
+        The names of the axes that come before those of `placement`.
+    chunks
+        The shape of a chunk.
+    shards
+        The shape of a shard, or None to store each chunk on its own.
+    codec
+        The compressor, or None to store chunks as they are.
+
+    Raises
+    ------
+    OptionError
+        If a chunk or shard is too large, or a shard is not made of whole chunks.
     """
 
     location: Location
@@ -42,15 +69,19 @@ class NewDataset:
     codec: Codec | None
 
     def __post_init__(self) -> None:
-        unit = self.shards or self.chunks
-        if np.prod(unit, dtype=float) * self.dtype.itemsize > CHUNK_BYTES:
+        if math.prod(map(int, self.write_unit)) * self.dtype.itemsize > CHUNK_BYTES:
             raise OptionError(
-                f"{self.location}: a chunk or shard of {unit} is over the limit of 2 GiB"
+                f"A chunk or shard of {self.write_unit} is over the limit of 2 GiB", self.location
             )
         if self.shards and not Coordinate(self.shards).is_multiple_of(self.chunks):
             raise OptionError(
                 f"Shards of {self.shards} are no multiple of chunks of {self.chunks}", self.location
             )
+
+    @property
+    def write_unit(self) -> Shape:
+        """The shape of what is stored as a whole: a shard, or else a chunk."""
+        return self.shards or self.chunks
 
     def create(
         self,
@@ -61,82 +92,178 @@ class NewDataset:
         info: VolumeInfo | None = None,
         storage_order: Sequence[str] | None = None,
     ) -> None:
-        """Write its metadata.
+        """Write the dataset's metadata, with daisy's attributes and our record.
 
         Parameters
         ----------
+        writer
+            The module of the container's format.
+        container, name
+            Where to make it. That is in a draft, since nothing here guards what exists.
         attributes
-            To store beside daisy's and our record.
+            More attributes to store. They take precedence over ours.
         info
-            For the record.
+            What the record is to say about labels, channels and the source.
         storage_order
-            The axes as they are to be stored, if not in an Array's order.
-        """
-        axes = stored_axes(self.channel_axes, self.placement.axes)
-        stored = tuple(storage_order or axes)
+            The axes as they are to be stored, if not in an Array's order. Channel axes end in ^.
 
-        def reordered(sizes: Shape) -> Shape:
-            return tuple(sizes[axes.index(axis)] for axis in stored)
+        Raises
+        ------
+        VolioError
+            If the format cannot store such a dataset.
+        """
+        array_order = stored_axes(self.channel_axes, self.placement.axes)
+        axes = tuple(storage_order or array_order)
+
+        def in_storage_order(sizes: Shape) -> Shape:
+            return tuple(sizes[array_order.index(axis)] for axis in axes)
 
         spec = ArraySpec(
-            shape=reordered(self.shape),
+            shape=in_storage_order(self.shape),
             dtype=self.dtype,
-            chunks=reordered(self.chunks),
-            shards=self.shards and reordered(self.shards),
+            chunks=in_storage_order(self.chunks),
+            shards=in_storage_order(self.shards) if self.shards else None,
             codec=self.codec,
-            axis_names=tuple(axis.rstrip("^") for axis in stored),
+            axis_names=tuple(axis.rstrip("^") for axis in axes),
         )
-        attrs = {
-            **daisy.write(stored, self.placement, N5.name == writer.FORMAT),
-            record.KEY: record.write(stored, self.placement, info or VolumeInfo()),
+        lists_start_with_x = N5.name == writer.FORMAT
+        all_attributes = {
+            **daisy.write(axes, self.placement, lists_start_with_x),
+            record.KEY: record.write(axes, self.placement, info or VolumeInfo()),
             **attributes,
         }
-        writer.write_array(container, name, spec, attrs)
-
-
-_CHUNK_VOXELS = 2**20
-_PREFERRED_SIDE = 256
-_SMALLEST_SIDE = 32
+        writer.write_array(container, name, spec, all_attributes)
 
 
 def default_chunks(shape: Shape, placement: Placement, deepest: float = math.inf) -> Shape:
-    """About a million voxels, as near to a cube in the world as doubling gets. One time point."""
-    spatial = [axis for axis in range(-min(len(shape), 3), 0) if placement.axes[axis] != "t"]
-    reach = {
-        axis: placement.voxel_size[axis] * unit_ratio(placement.units[axis], placement.units[-1])
-        for axis in spatial
-    }
+    """Choose chunks of about a million voxels, which are near to cubes in the world.
+
+    Starting from one voxel, the side that is shortest in the world is doubled again and again.
+
+    Parameters
+    ----------
+    shape
+        The dataset's shape along its physical axes.
+    placement
+        Gives the voxel size and the units of those axes.
+    deepest
+        The most voxels that a chunk may have along z.
+
+    Returns
+    -------
+    Shape
+        No larger than `shape`, and with one time point.
+
+    Examples
+    --------
+    >>> default_chunks((1000, 5000, 5000), Placement.at_corner((0, 0, 0), (40, 4, 4)))
+    (16, 256, 256)
+    """
+    # The length of a voxel along each spatial axis, all in one unit. The first wins a tie.
+    voxel_length = {}
+    for axis in (_X, _Y, _Z)[: len(shape)]:
+        if placement.axes[axis] != "t":
+            ratio = unit_ratio(placement.units[axis], placement.units[_X])
+            voxel_length[axis] = placement.voxel_size[axis] * ratio
+
     chunks = [1] * len(shape)
+
+    def can_double(axis: int) -> bool:
+        if axis == _Z and 2 * chunks[axis] > deepest:
+            return False
+        return chunks[axis] < shape[axis]
+
     while math.prod(chunks) < _CHUNK_VOXELS:
-        growing = [
-            axis
-            for axis in reversed(spatial)
-            if chunks[axis] < shape[axis] and (axis > -3 or 2 * chunks[axis] <= deepest)
-        ]
+        growing = [axis for axis in voxel_length if can_double(axis)]
         if not growing:
             break
-        axis = min(growing, key=lambda axis: chunks[axis] * reach[axis])
-        chunks[axis] *= 2
+        shortest = min(growing, key=lambda axis: chunks[axis] * voxel_length[axis])
+        chunks[shortest] *= 2
     return clip_shape(chunks, shape)
 
 
 def dividing_chunks(block: Shape) -> Shape:
-    """The divisor of each side that is nearest to 256, but not a sliver."""
+    """Choose chunks that divide a block, so that writers of such blocks share no chunk.
 
-    def side(size: int) -> int:
-        small = [count for count in range(1, math.isqrt(size) + 1) if size % count == 0]
-        divisors = [*small, *(size // count for count in small)]
-        usable = [divisor for divisor in divisors if divisor >= min(size, _SMALLEST_SIDE)]
-        return min(usable, key=lambda divisor: (abs(divisor - _PREFERRED_SIDE), divisor))
+    Parameters
+    ----------
+    block
+        The block's shape in voxels.
 
-    return tuple(map(side, block))
+    Returns
+    -------
+    Shape
+        For each side, the divisor that is nearest to 256. None is under 32, unless the side is.
+
+    Examples
+    --------
+    >>> dividing_chunks((7, 600, 1009))
+    (7, 300, 1009)
+    """
+    return tuple(_best_divisor(side) for side in block)
+
+
+def _best_divisor(side: int) -> int:
+    divisors: set[int] = set()
+    for candidate in range(1, math.isqrt(side) + 1):
+        if side % candidate == 0:
+            divisors.update((candidate, side // candidate))
+    smallest = min(side, _SMALLEST_SIDE)
+    usable = sorted(divisor for divisor in divisors if divisor >= smallest)
+    return min(usable, key=lambda divisor: abs(divisor - _PREFERRED_SIDE))  # the smaller on a tie
 
 
 def for_all_axes(sizes: float | Sequence[float], default: Shape, what: str) -> Shape:
-    """A caller's chunk or shard shape, which may cover only the trailing axes."""
-    given = list(sizes) if isinstance(sizes, Iterable) else [sizes] * min(3, len(default))
-    if not 0 < len(given) <= len(default) or any(size < 1 or size != int(size) for size in given):
+    """Complete the shape of a chunk or shard that a user gave for only the last axes.
+
+    Parameters
+    ----------
+    sizes
+        In voxels. A single number stands for each of the last three axes.
+    default
+        A size for every axis. It fills in the leading axes.
+    what
+        Names the argument in the error, such as "chunks".
+
+    Returns
+    -------
+    Shape
+        As long as `default`.
+
+    Raises
+    ------
+    OptionError
+        If there are no sizes or too many, or one is not a positive whole number.
+
+    Examples
+    --------
+    >>> for_all_axes((64, 64), (3, 1, 256, 256), "chunks")
+    (3, 1, 64, 64)
+    """
+    if isinstance(sizes, Iterable):
+        given = list(sizes)
+    else:
+        given = [sizes] * min(len(SPATIAL), len(default))
+    if not 0 < len(given) <= len(default) or not all(is_count(size) for size in given):
         raise OptionError(
-            f"{what} must be up to {len(default)} positive whole numbers, not {sizes}"
+            f"The {what} must be up to {len(default)} positive whole numbers, not {sizes}"
         )
-    return (*default[: len(default) - len(given)], *map(int, given))
+    leading = default[: len(default) - len(given)]
+    return (*leading, *map(int, given))
+
+
+def is_count(value: Any) -> bool:
+    """Tell whether a user's argument is a positive whole number.
+
+    Parameters
+    ----------
+    value
+        Anything. A numpy number, or a float such as 64.0, will do.
+
+    Returns
+    -------
+    bool
+        Whether it can be a number of voxels or channels.
+    """
+    is_number = isinstance(value, numbers.Real)
+    return bool(is_number and 1 <= value < math.inf and value == int(value))

@@ -1,4 +1,4 @@
-"""The names of things that are to be written."""
+"""Checking the names of files and datasets that are to be written."""
 
 import os
 import re
@@ -11,23 +11,65 @@ from napari_volio.storage.locations import PathLike, absolute, is_url, without_c
 # To Windows these are devices in any folder, and with any suffix.
 _DEVICE = re.compile(r"(?i)(con|prn|aux|nul|(com|lpt)[0-9¹²³]) *(?=\.|$)")
 _FORBIDDEN_ON_WINDOWS = re.compile(r'[<>:"|?*\x00-\x1f]|[. ]$')
-_LONGEST_NAME = 255
+# Surrogates are how Python holds the bytes of a file name that it could not decode.
+_FORBIDDEN_IN_NODE_NAMES = re.compile(r"[\\\0\ud800-\udfff]")
+_REPLACED_IN_SAFE_NAMES = re.compile(r'[\s/\\<>:"|?*{}\x00-\x1f]+')
+_LONGEST_NAME = 255  # in characters on Windows, and in bytes elsewhere
 
 
 def local_path(filename: PathLike) -> Path:
-    """The absolute path of a destination. Raises `DestinationError` for a URL."""
-    if is_url(os.fspath(filename)):
-        shown = without_credentials(os.fspath(filename))
-        raise DestinationError(f"{shown} is remote; write to a folder, then upload it")
+    """Make sure that a destination is on this computer's disks.
+
+    Parameters
+    ----------
+    filename
+        As the user gave it.
+
+    Returns
+    -------
+    Path
+        The absolute path.
+
+    Raises
+    ------
+    DestinationError
+        If it is a URL.
+    """
+    text = os.fspath(filename)
+    if is_url(text):
+        raise DestinationError(
+            "The destination is remote",
+            without_credentials(text),
+            "Write to a folder, then upload it.",
+        )
     return absolute(filename)
 
 
 def checked_name(ds_name: str, container: object) -> str:
-    """`ds_name` without empty parts. Raises `DestinationError` if it cannot name a dataset."""
+    """Make sure that a path can name a dataset in any kind of container.
+
+    Parameters
+    ----------
+    ds_name
+        As the user gave it.
+    container
+        Names the container in the error.
+
+    Returns
+    -------
+    str
+        The path without leading, trailing or doubled slashes.
+
+    Raises
+    ------
+    DestinationError
+        If it is empty, or a part of it is blank, hidden, the name of a metadata file, or has a
+        character that cannot be stored.
+    """
     parts = [part for part in str(ds_name).split("/") if part]
-    if not parts or not all(map(_can_name_a_node, parts)):
+    if not parts or not all(_can_name_a_node(part) for part in parts):
         raise DestinationError(
-            f"{ds_name!r} cannot name a dataset in {container}; try 'crops/cell_1'"
+            f"The text {ds_name!r} cannot name a dataset", container, "Try 'crops/cell_1'."
         )
     return "/".join(parts)
 
@@ -35,20 +77,53 @@ def checked_name(ds_name: str, container: object) -> str:
 def _can_name_a_node(part: str) -> bool:
     if part.startswith(".") or part in METADATA_FILES or not part.strip():
         return False
-    return not re.search(r"[\\\0\ud800-\udfff]", part)  # the last are undecodable bytes
+    return not _FORBIDDEN_IN_NODE_NAMES.search(part)
 
 
 def require_file_names(name: str, label: object) -> None:
-    """Raise `DestinationError` if this system cannot have files or folders of these names."""
+    """Make sure that this system allows files or folders of certain names.
+
+    Parameters
+    ----------
+    name
+        One name, or several with "/" between them.
+    label
+        Names the destination in the error.
+
+    Raises
+    ------
+    DestinationError
+        If a name is too long or, on Windows, is one that Windows reserves or forbids.
+    """
+    is_windows = os.name == "nt"
     for part in name.split("/"):
-        if len(part if os.name == "nt" else os.fsencode(part)) > _LONGEST_NAME:
-            raise DestinationError(f"{label}: {part[:20]!r}... is too long a name for a file")
-        if os.name == "nt" and (_DEVICE.match(part) or _FORBIDDEN_ON_WINDOWS.search(part)):
-            raise DestinationError(f"{label}: Windows allows no file or folder called {part!r}")
+        length = len(part) if is_windows else len(os.fsencode(part))
+        if length > _LONGEST_NAME:
+            raise DestinationError(f"The name {part[:20]!r}... is too long for a file", label)
+        if is_windows and (_DEVICE.match(part) or _FORBIDDEN_ON_WINDOWS.search(part)):
+            raise DestinationError(f"Windows allows no file or folder called {part!r}", label)
 
 
 def safe_name(text: str) -> str:
-    """A layer's or region's name as one part of a path, on any system."""
-    name = re.sub(r'[\s/\\<>:"|?*{}\x00-\x1f]+', "_", text).strip("._") or "unnamed"
+    """Turn the name of a layer or region into one part of a path, for any system.
+
+    Parameters
+    ----------
+    text
+        Any text.
+
+    Returns
+    -------
+    str
+        With underscores in place of spaces and forbidden characters. It is never empty.
+
+    Examples
+    --------
+    >>> safe_name("soma 1/left?"), safe_name("aux.v2"), safe_name("..")
+    ('soma_1_left', 'aux_.v2', 'unnamed')
+    """
+    name = _REPLACED_IN_SAFE_NAMES.sub("_", text).strip("._") or "unnamed"
     device = _DEVICE.match(name)
-    return f"{device[0]}_{name[device.end() :]}" if device else name
+    if device is None:
+        return name
+    return f"{device.group()}_{name[device.end() :]}"

@@ -1,4 +1,4 @@
-"""A slot in an HDF5 file. A dataset is drafted in a file of its own, and copied in at one go."""
+"""A slot in an HDF5 file."""
 
 from __future__ import annotations
 
@@ -21,47 +21,50 @@ from napari_volio.storage.staging import clear_leftovers
 
 
 class Hdf5Slot(Slot):
+    """A slot in an HDF5 file.
+
+    A dataset is drafted in a file of its own, and copied in by one transaction. If the container
+    does not exist yet, the draft's file becomes the container.
+    """
+
     @property
     def target(self) -> Path:
         return self.container
 
-    def _address(self) -> Address:
-        address = Address(self.container, f"/{self.name}")
-        if not self.container.exists():
-            return address
-        address = resolve_links(address)
-        if not address.file.samefile(self.container):
-            raise DestinationError(
-                f"{self.location} leads through a link to another file; write there"
-            )
-        return address
-
     @property
     def disk_path(self) -> Path:
-        return self._address().disk_path
+        return self._resolved_address().disk_path
 
     def root(self) -> Node:
         return HDF5.open(self.location.container)
 
     def existing(self) -> Node | None:
-        self._address()
+        self._resolved_address()  # for its refusal of a link to another file
         return super().existing()
 
     def is_link(self, node: Node) -> bool:
-        group, leaf = posixpath.split(f"/{self.name}")
-        unlinked = posixpath.join(resolve_links(Address(self.container, group)).name, leaf)
-        return self._address().name != unlinked
+        group, own_name = posixpath.split(f"/{self.name}")
+        resolved_group = resolve_links(Address(self.container, group)).name
+        return self._resolved_address().name != posixpath.join(resolved_group, own_name)
 
     def holds(self, sources: Sequence[Path]) -> bool:
-        """By the objects' numbers in the file, since a group can have several names."""
-        node = self.existing() if sources else None
+        if not sources:
+            return False
+        node = self.existing()
         if node is None:
             return False
         file = disk_identity(self.container)
-        for source in filter(lambda path: Path(path.anchor).exists(), sources):
+        for source in sources:
+            if not Path(source.anchor).exists():
+                continue  # it is on a drive that is gone
             found = disk_identity(source)
-            held = node.root.get("/".join(found.inside)) if found[:2] == file[:2] else None
-            if held and any(above.identity == node.identity for above in held.lineage()):
+            if (found.device, found.inode) != (file.device, file.inode):
+                continue
+            source_node = node.root.get("/".join(found.inside))
+            if source_node is None:
+                continue
+            # A group can have several names, so compare the objects' numbers in the file.
+            if any(above.identity == node.identity for above in source_node.lineage()):
                 return True
         return False
 
@@ -80,10 +83,25 @@ class Hdf5Slot(Slot):
     def commit(self, workspace: Path, check: Callable[[], None]) -> None:
         draft = self.draft(workspace)
         self.container.parent.mkdir(parents=True, exist_ok=True)
+        # Of several writers that find no file, the lock lets only one make it. The others merge.
         with locked(lock_beside(self.container)):
             if not self.container.exists():
                 check()
                 rename(draft.container, self.container)
                 return
-        merge(draft.container, draft.name, self._address(), check)
+        merge(draft.container, draft.name, self._resolved_address(), check)
         notice_replacement(self.disk_path)
+
+    def _resolved_address(self) -> Address:
+        """Follow the links on the way to the name, and refuse one that leaves the file."""
+        address = Address(self.container, f"/{self.name}")
+        if not self.container.exists():
+            return address
+        address = resolve_links(address)
+        if not address.file.samefile(self.container):
+            raise DestinationError(
+                "The name leads through a link to another file",
+                self.location,
+                "Write to that file instead.",
+            )
+        return address
