@@ -1,18 +1,22 @@
-"""Finding the volumes in a container."""
+"""Finding the volumes in a container, and telling each one where it came from.
+
+The conventions say which volumes a node describes. This module asks them, either about one name or
+about a whole tree.
+"""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
 from natsort import natsorted
 
 from napari_volio import limits
 from napari_volio.arrays.array import Array
-from napari_volio.arrays.info import Origin
+from napari_volio.arrays.info import Origin, VolumeInfo
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.node import Node
 from napari_volio.arrays.sources.identity import PlacementGuard
@@ -27,95 +31,215 @@ from napari_volio.errors import (
     RemoteError,
     RoiError,
     VolioError,
-    warn,
 )
 from napari_volio.storage.locations import Location
 from napari_volio.storage.watching import Watch
 
-Found = tuple[str, Callable[[], Multiscale]]
-Complaint = Callable[[VolioError], None]
+# The path of what may be a volume, and a function that opens it.
+Candidate = tuple[str, Callable[[], Multiscale]]
+ErrorHandler = Callable[[VolioError], None]
 
 
-def _skip(error: VolioError) -> None:
-    warn(f"{error}; skipping it")
+def find_candidates(start: Node, on_error: ErrorHandler) -> Iterator[Candidate]:
+    """Search a tree for what may be volumes, depth first and in natural order.
 
+    Parameters
+    ----------
+    start
+        The node at and below which to search.
+    on_error
+        Takes the error of each broken node below `start`. The search then goes on.
 
-def find_candidates(start: Node, complain: Complaint = _skip) -> Iterator[Found]:
-    """What may be a volume at or below `start`, in natural order, with a way to open each."""
-    stack = deque([(start, "", 0)])
+    Yields
+    ------
+    Candidate
+        A path, and a function that opens the volume there.
+
+    Raises
+    ------
+    LimitError
+        If the tree has too many entries.
+    VolioError
+        If `start` itself is broken, or a server fails.
+    """
+    # A node waits as its parent and its name, so that it is not loaded before its turn.
+    waiting = [(start, "", 0)]
     seen: set[Hashable] = set()
     visited = 0
-    while stack:
-        parent, name, depth = stack.pop()
+    while waiting:
+        parent, name, depth = waiting.pop()
         visited += 1
         if visited > limits.NODES:
             raise LimitError(
-                f"{start.location} has over {limits.NODES} entries; open a group in it"
+                f"There are over {limits.NODES} entries", start.location, "Open a group in it."
             )
         try:
             node = parent.get(name)
-            if node is None or (not node.is_array and node.identity in seen):
+            if node is None:
                 continue
+            if not node.is_array and node.identity in seen:
+                continue  # a link to a group that has been searched, perhaps in a cycle
             if depth > limits.NESTING:
-                raise LimitError(f"{node.location} is nested over {limits.NESTING} groups deep")
+                raise LimitError(f"Groups are nested over {limits.NESTING} deep", node.location)
             seen.add(node.identity)
             contents = contents_of(node)
         except VolioError as error:
-            if not name or isinstance(error, RemoteError):
+            is_start = not name
+            if is_start or isinstance(error, RemoteError):
                 raise
-            complain(error)
+            on_error(error)
             continue
         yield from contents.volumes.items()
-        stack.extend(
-            (node, child, depth + 1)
-            for child in natsorted(contents.unsearched_children, reverse=True)
-        )
+        for child in natsorted(contents.unsearched_children, reverse=True):
+            waiting.append((node, child, depth + 1))
 
 
 def open_candidates(
-    place: ContainerPath, found: Iterator[Found], complain: Complaint = _skip
+    place: ContainerPath, candidates: Iterable[Candidate], on_error: ErrorHandler
 ) -> Iterator[Multiscale]:
-    """Those of `found` that open, and have at least a plane of numbers."""
-    for path, make in found:
+    """Open candidates one by one, leaving out those that hold no plane of numbers.
+
+    Parameters
+    ----------
+    place
+        The container that they are in.
+    candidates
+        As from `find_candidates`.
+    on_error
+        Takes the error of each candidate that is broken.
+
+    Yields
+    ------
+    Multiscale
+        Each volume, with its origin and with the container spec's crop.
+
+    Raises
+    ------
+    RemoteError
+        If a server fails.
+    """
+    for path, open_volume in candidates:
         try:
-            volume = make()
+            volume = open_volume()
             if has_a_plane(volume):
-                yield with_origin(volume, place, path)
+                yield crop_to_spec(_with_origin(volume, place, path), place)
         except NotAVolumeError:
             continue
         except RemoteError:
             raise
         except VolioError as error:
-            complain(error)
+            on_error(error)
 
 
 def has_a_plane(volume: Multiscale) -> bool:
-    return len(volume[0].shape) > 1 and all(volume[0].shape)
+    """Tell whether there is anything in a volume that could be shown.
+
+    Parameters
+    ----------
+    volume
+        Any volume.
+
+    Returns
+    -------
+    bool
+        Whether it has at least two axes, and none of length 0.
+    """
+    shape = volume[0].shape
+    return len(shape) >= 2 and 0 not in shape
 
 
 def named_volume(place: ContainerPath) -> Multiscale | None:
-    """The volume of exactly that path, or the level of that path within an enclosing one."""
-    path, nearest = place.path, _nearest_node(place.root, place.path)
-    is_array = nearest.path == path and nearest.is_array
-    for node in nearest.lineage():
-        try:
-            contents = stated_contents(node)
-            if contents is None:
-                continue
-            if path in contents.volumes:
-                return with_origin(contents.volumes[path](), place, path)
-            if is_array and node.path in contents.volumes:
-                volume = contents.volumes[node.path]()
-                for index, level in enumerate(volume):
-                    if level.origin and level.origin.ds_name == path:
-                        return with_origin(volume, place, node.path, only_level=index)
-        except MetadataError:
-            if node.path == path:  # a broken group above does not keep an array from opening
-                raise
-    return with_origin(contents_of(nearest).volumes[path](), place, path) if is_array else None
+    """Open the volume that has exactly a given path.
+
+    The path need not be that of a node, since a convention may give its volumes names of their own.
+
+    Parameters
+    ----------
+    place
+        The container and the path. If that is the path of a level, the result has only that level,
+        placed as its pyramid says.
+
+    Returns
+    -------
+    Multiscale or None
+        The volume, with its origin and with the container spec's crop. None if the path leads to
+        nothing, or to a group that is no volume.
+
+    Raises
+    ------
+    VolioError
+        If the volume is broken.
+    """
+    nearest = _nearest_node(place.root, place.path)
+    names_an_array = nearest.path == place.path and nearest.is_array
+    volume = _stated_at_or_above(nearest, place, names_an_array)
+    if volume is None:
+        if not names_an_array:
+            return None
+        plain_array = contents_of(nearest).volumes[place.path]()
+        volume = _with_origin(plain_array, place, place.path)
+    return crop_to_spec(volume, place)
+
+
+def volume_now(filename: Filename | Location, path: str) -> Multiscale | None:
+    """Open a container afresh, and in it a whole volume, whatever a container spec would cut out.
+
+    Parameters
+    ----------
+    filename
+        Names the container.
+    path
+        The volume's path from the container's root.
+
+    Returns
+    -------
+    Multiscale or None
+        As for `named_volume`.
+    """
+    return named_volume(replace(locate(filename), path=path, crop=None))
+
+
+def crop_to_spec(volume: Multiscale, place: ContainerPath) -> Multiscale:
+    """Cut out the region that a container spec asks for.
+
+    Parameters
+    ----------
+    volume
+        The whole volume.
+    place
+        What it was opened through.
+
+    Returns
+    -------
+    Multiscale
+        All of `volume`, if there is no spec or the spec has no region.
+
+    Raises
+    ------
+    MetadataError
+        If the region has another number of axes than the volume.
+    RoiError
+        If it lies outside the volume.
+    """
+    crop = place.crop
+    if crop is None:
+        return volume
+    if crop.dims != volume.roi.dims:
+        raise MetadataError(
+            f"The container spec has {crop.dims} axes, but the volume has {volume.roi.dims}",
+            volume[0].label,
+        )
+    if not volume.roi.intersects(crop):
+        raise RoiError(
+            f"The container spec's {crop} is outside the volume",
+            volume[0].label,
+            f"It covers {volume.roi}.",
+        )
+    return volume.crop(crop)
 
 
 def _nearest_node(root: Node, path: str) -> Node:
+    """Follow `path` for as long as there are nodes."""
     node = root
     for name in path.split("/"):
         child = node.get(name)
@@ -125,78 +249,126 @@ def _nearest_node(root: Node, path: str) -> Node:
     return node
 
 
-def with_origin(
+def _stated_at_or_above(
+    nearest: Node, place: ContainerPath, names_an_array: bool
+) -> Multiscale | None:
+    """Ask `nearest`, and then each group above it, whether its metadata describes `place`."""
+    for node in nearest.lineage():
+        try:
+            volume = _stated_by(node, place, names_an_array)
+        except MetadataError:
+            if node.path == place.path:
+                raise
+            continue  # a broken group above does not keep an array from opening
+        if volume is not None:
+            return volume
+    return None
+
+
+def _stated_by(node: Node, place: ContainerPath, names_an_array: bool) -> Multiscale | None:
+    """Open `place` as one of the volumes that `node` describes, or as a level of its pyramid."""
+    contents = stated_contents(node)
+    if contents is None:
+        return None
+    if place.path in contents.volumes:
+        return _with_origin(contents.volumes[place.path](), place, place.path)
+    if names_an_array and node.path in contents.volumes:
+        pyramid = contents.volumes[node.path]()
+        for index, level in enumerate(pyramid):
+            if level.origin and level.origin.ds_name == place.path:
+                return _with_origin(pyramid, place, node.path, only_level=index)
+    return None
+
+
+def _with_origin(
     volume: Multiscale, place: ContainerPath, path: str, only_level: int | None = None
 ) -> Multiscale:
-    """With its origin, label-ness and identity, and the container spec's crop.
+    """Complete a volume: say where it is from and whether it holds labels, and guard its position.
 
     Parameters
     ----------
     volume
-        As a convention built it from the node at `path`.
+        As a convention built it. The origin of each level still names that level's own node.
+    place
+        What the user named.
+    path
+        The path of the volume as a whole.
     only_level
         The one level to keep, because it is what `place` names.
     """
-    info, finest = volume.info, volume[0].origin
-    home = finest.disk_paths[0] if finest and finest.disk_paths else None
-    origin = Origin(place.container / place.name_of(path), home=home)
-    # Only our own record says how its levels were made.
-    is_export = bool(info.provenance)
-    reduction: Literal["mode", "mean"] = "mode" if info.is_labels else "mean"
-    if info.is_labels is None:
-        name = path if path.strip("0123456789/") else origin.location.stem
-        is_labels = not info.rgb and looks_like_labels(name, volume[0].dtype)
-        info = replace(info, is_labels=is_labels)
-    levels: list[Array] = []
-    for index in range(len(volume)) if only_level is None else [only_level]:
+    location = place.container / place.name_of(path)
+    finest_paths = _disk_paths(volume[0])
+    home = finest_paths[0] if finest_paths else None
+    info = _with_label_guess(volume, path, location)
+    if only_level is None:
+        kept_indices = list(range(len(volume)))
+        opened_path = path
+    else:
+        kept_indices = [only_level]
+        opened_path = place.path
+
+    levels = []
+    for index_in_result, index in enumerate(kept_indices):
         level = volume[index]
-        own = replace(
-            origin,
+        origin = Origin(
+            location,
             level=index,
-            disk_paths=level.origin.disk_paths if level.origin else (),
-            reduction=reduction if is_export and index else None,
+            disk_paths=_disk_paths(level),
+            home=home,
+            reduction=_known_reduction(volume.info, index),
         )
-        named = path if only_level is None else place.path
-        place_now = partial(_place_now, place.files or place.container, named, len(levels))
-        watch = _watch_over(place.root, path, [volume[0], level])
-        source = OpenedLevel(
-            level.source, own, PlacementGuard(own.location, watch, _place(level), place_now)
-        )
-        levels.append(Array.placed(source, level.placement, level.channel_axes, info, own))
-    return crop_to_spec(Multiscale(levels), place)
+        watch = _watch_over_metadata(place.root, path, [volume[0], level])
+        position_now = partial(_position_now, place.filename, opened_path, index_in_result)
+        guard = PlacementGuard(location, watch, _position_of(level), position_now)
+        source = OpenedLevel(level.source, origin, guard)
+        levels.append(Array.placed(source, level.placement, level.channel_axes, info, origin))
+    return Multiscale(levels)
 
 
-def crop_to_spec(volume: Multiscale, place: ContainerPath) -> Multiscale:
-    """The part of `volume` that a container spec cuts out, or else all of it."""
-    if place.crop is None:
-        return volume
-    if not volume.roi.intersects(place.crop):
-        raise RoiError(f"{volume[0].label} covers {volume.roi}, and so none of {place.crop}")
-    return volume.crop(place.crop)
+def _disk_paths(level: Array) -> tuple[Path, ...]:
+    return level.origin.disk_paths if level.origin else ()
 
 
-def _watch_over(root: Node, path: str, levels: list[Array]) -> Watch:
-    """Over the metadata that places `levels`, which may be in any group above them."""
-    paths = {path, *(level.origin.ds_name for level in levels if level.origin)}
-    nodes = {node for item in paths for node in _nearest_node(root, item).lineage()}
+def _with_label_guess(volume: Multiscale, path: str, location: Location) -> VolumeInfo:
+    """Guess from the name and the type whether a volume holds labels, unless its file says."""
+    info = volume.info
+    if info.is_labels is not None:
+        return info
+    # A path of only digits, such as a TIFF series has, tells nothing. The file's name may.
+    name = path if path.strip("0123456789/") else location.stem
+    is_labels = not info.rgb and looks_like_labels(name, volume[0].dtype)
+    return replace(info, is_labels=is_labels)
+
+
+def _known_reduction(info: VolumeInfo, level: int) -> Literal["mode", "mean"] | None:
+    """Say how a level was made from the finer one. That is known only for our own exports."""
+    is_export = bool(info.provenance)
+    if level == 0 or not is_export:
+        return None
+    return "mode" if info.is_labels else "mean"
+
+
+def _watch_over_metadata(root: Node, volume_path: str, levels: list[Array]) -> Watch:
+    """Watch the metadata that places `levels`, which may be in any group above them."""
+    paths = {level.origin.ds_name for level in levels if level.origin}
+    nodes: set[Node] = set()
+    for path in {volume_path, *paths}:
+        nodes.update(_nearest_node(root, path).lineage())
     # Each look at a server is a request, so there the groups above the volume are left out.
-    return Watch.joined(
-        node.watch for node in nodes if not node.watch.is_costly or node.path.startswith(path)
-    )
+    watched = [
+        node for node in nodes if not node.watch.is_costly or node.path.startswith(volume_path)
+    ]
+    return Watch.joined(node.watch for node in watched)
 
 
-def _place(level: Array) -> object:
-    """Where the voxels of `level` lie in the world, and which stored axis is which."""
+def _position_of(level: Array) -> object:
+    """Sum up, for comparing, where a level's voxels lie and which stored axis is which."""
     _, start, axes = trace_views(level.source)
-    files = level.origin.disk_paths[:1] if level.origin else ()
-    return level.placement, level.channel_axes, start, axes, files
+    return level.placement, level.channel_axes, start, axes, _disk_paths(level)[:1]
 
 
-def volume_now(filename: Filename | Location, path: str) -> Multiscale | None:
-    """The whole volume at `path` in the container that `filename` names, opened afresh."""
-    return named_volume(replace(locate(filename), path=path, crop=None))
-
-
-def _place_now(filename: Filename | Location, path: str, level: int) -> object:
+def _position_now(filename: Filename | Location, path: str, level: int) -> object:
     volume = volume_now(filename, path)
-    return _place(volume[level]) if volume and level < len(volume) else None
+    if volume is None or level >= len(volume):
+        return None
+    return _position_of(volume[level])

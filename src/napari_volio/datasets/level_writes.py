@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from napari_volio.arrays.levels import Patch, patches_for_levels
@@ -19,15 +18,40 @@ from napari_volio.storage.watching import Watch
 
 
 def edit_lock(home: Path) -> Path:
-    """The lock for changes that span levels. `home` is where level 0 is."""
+    """Name the lock that must be held for a change to several levels of a volume.
+
+    Parameters
+    ----------
+    home
+        Where level 0 is: a folder, a file, or a path that goes on into an HDF5 file.
+
+    Returns
+    -------
+    Path
+        The lock file, in that folder or beside that file.
+    """
     holder = nearest_existing(home)
-    return holder / ".volio-edit" if holder.is_dir() else lock_beside(holder, "edit")
+    if holder.is_dir():
+        return holder / ".volio-edit"
+    return lock_beside(holder, "edit")
 
 
 def write_levels(volume: Multiscale, patches: Sequence[Sequence[Patch]]) -> None:
-    """Store a list of patches in each stored level, and carry them on into built ones.
+    """Store patches in each stored level, and carry them on into the built levels.
 
-    Hold the `edit_lock` for this. In an HDF5 file, all stored levels change in one transaction.
+    The caller holds the `edit_lock`. In an HDF5 file, all stored levels change in one transaction.
+
+    Parameters
+    ----------
+    volume
+        All stored levels.
+    patches
+        A list of patches for each of those levels.
+
+    Raises
+    ------
+    VolioError
+        If a stored level cannot be written. For a built level, that is only a warning.
     """
     writes = writes_of(volume, patches)
     with built_levels_following(volume, writes, patches[-1]):
@@ -44,41 +68,59 @@ class LevelsFollow(Overlay):
     home
         Where level 0 is.
     reopen
-        Opens the volume again, whose levels may since have become more, fewer or other ones.
+        Opens the volume again, since its levels may have changed in number or kind. It must pickle.
+
+    Attributes
+    ----------
+    volume
+        The levels as they were when last looked at.
+    home
+        As given.
     """
 
     def __init__(self, volume: Multiscale, home: Path, reopen: Callable[[], Multiscale | None]):
         super().__init__(volume[0].source)
-        self.volume, self.home, self._reopen = volume, home, reopen
+        self.volume = volume
+        self.home = home
+        self._reopen = reopen
         # What changes when a level comes or goes: the HDF5 or TIFF file, or the levels' folder.
         holder = nearest_existing(home)
         self._holder = holder.parent if holder.is_dir() else holder
         self._watch = Watch.of_file(self._holder)
 
     def write_tasks(self, pieces: Sequence[Piece]) -> list[Task]:
-        return [lambda: self._write([Patch(box, values) for _, box, values in pieces])]
+        patches = [Patch(piece.box, piece.values) for piece in pieces]
+        return [lambda: self._write(patches)]
 
     def _write(self, patches: list[Patch]) -> None:
-        volume = self._volume_now(patches)
+        volume = self._current_volume(patches)
         if len(volume) == 1 and not built_pyramids(volume):
             write_all(writes_of(volume, [patches]))
         else:
-            # Two writers may share no chunk of level 0, and still one of a coarser level.
+            # Two writers that share no chunk of level 0 may still share one of a coarser level.
             with writing_to(volume[0].label), locked(edit_lock(self.home)):
-                labels = bool(volume.info.is_labels)
-                write_levels(volume, patches_for_levels(volume, patches, labels))
+                is_labels = bool(volume.info.is_labels)
+                write_levels(volume, patches_for_levels(volume, patches, is_labels))
         if self._holder.is_file():
             self._watch = self._watch.after_own_write(self._holder)
 
-    def _volume_now(self, patches: list[Patch]) -> Multiscale:
-        renewed = self._watch.look_again()
-        if renewed is not None:
-            volume = None
-            with without_warnings(), suppress(VolioError):
+    def _current_volume(self, patches: list[Patch]) -> Multiscale:
+        """Give the volume's levels, and open them again first if they may have changed."""
+        renewed_watch = self._watch.look_again()
+        if renewed_watch is None:
+            return self.volume
+        try:
+            with without_warnings():
                 volume = self._reopen()
-            for patch in patches:  # afterwards, so that what was opened is what the caller means
-                verify_leaves(self.base, patch.box)
-            if volume is None:
-                raise ConflictError(f"{self.volume[0].label} has been replaced; open it again")
-            self.volume, self._watch = volume, renewed
-        return self.volume
+        except VolioError:
+            volume = None
+        # Checking level 0 after the opening shows that what was opened is still the caller's.
+        for patch in patches:
+            verify_leaves(self.base, patch.box)
+        if volume is None:
+            raise ConflictError(
+                "The volume has been replaced", self.volume[0].label, "Please open it again."
+            )
+        self.volume = volume
+        self._watch = renewed_watch
+        return volume

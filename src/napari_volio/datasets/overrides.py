@@ -5,21 +5,48 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from napari_volio.arrays.array import Array
-from napari_volio.arrays.boxes import whole_box
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.sources.views import rearranged, window
-from napari_volio.errors import MetadataError, OptionError, PathNotFoundError, parsing
+from napari_volio.arrays.sources.views import rearranged
+from napari_volio.errors import OptionError, reading_from
 from napari_volio.geometry.axes import PHYSICAL, is_channel, parse_axis, standard_order, stored_axes
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Placement
-from napari_volio.geometry.units import require_length
-from napari_volio.storage.documents import read_json
-from napari_volio.storage.locations import PathLike, absolute
+from napari_volio.geometry.units import Unit, require_length
+
+_ALLOWED_AXES = {*PHYSICAL, "c^"}
 
 
 @dataclass(frozen=True)
 class Overrides:
-    """`axes` renames the array's axes, a letter each. The lists follow the new t, z, y, x."""
+    """Corrections to a volume's geometry, for a file that states it wrongly or not at all.
+
+    They are applied in memory. The file is not changed, but an export carries them. Whatever is
+    left at None stays as the file has it.
+
+    Parameters
+    ----------
+    voxel_size
+        The voxel size of the finest level, with a value for each of t, z, y, x that the volume has
+        once `axes` has been applied. The coarser levels keep their factors.
+    offset
+        Where the volume's Roi begins, along the same axes.
+    unit
+        A unit of length, such as "nm" or "um", for all physical axes but t. The numbers are not
+        converted.
+    axes
+        A letter for each axis of the array, in the order of its `axis_names`, such as "zcyx". The
+        letters are t, c, z, y and x. None may come twice, and y and x are required. The result is
+        a lazy transpose that has the channel axis first, and then t, z, y, x.
+
+    Examples
+    --------
+    >>> from napari_volio import Overrides, Roi, open_multiscale, prepare_ds
+    >>> _ = prepare_ds("scan.zarr", "raw", Roi((0, 0, 0), (5, 64, 64)), (1, 1, 1), "uint8")
+    >>> overrides = Overrides(voxel_size=(2, 0.5, 0.5), unit="um", axes="tyx")
+    >>> array = overrides.apply(open_multiscale("scan.zarr"))[0]
+    >>> array.axis_names, array.voxel_size, array.units
+    (('t', 'y', 'x'), (2, 0.5, 0.5), (None, 'micrometer', 'micrometer'))
+    """
 
     voxel_size: tuple[float, ...] | None = None
     offset: tuple[float, ...] | None = None
@@ -27,76 +54,81 @@ class Overrides:
     axes: str | None = None
 
     def apply(self, volume: Multiscale) -> Multiscale:
-        if self.axes:
-            names = [parse_axis(letter) for letter in self.axes if letter not in ", "]
-            valid = set(names) <= {*PHYSICAL, "c^"} and len(set(names)) == len(names)
-            if not valid or len(names) != len(volume[0].shape) or not {"y", "x"} <= set(names):
-                raise OptionError(
-                    f"{volume[0].label} has the shape {volume[0].shape}, which {self.axes!r} does "
-                    "not name; use one of t, c, z, y, x for each axis"
-                )
-            volume = Multiscale(_renamed(level, names) for level in volume)
-        if not (self.voxel_size or self.offset or self.unit):
-            return volume
-        old = volume[0].placement
-        size = Coordinate(self.voxel_size or old.voxel_size)
+        """Correct the geometry of a volume, without reading any voxels.
+
+        Parameters
+        ----------
+        volume
+            Such as `open_multiscale` returns. It is not changed.
+
+        Returns
+        -------
+        Multiscale
+            The same voxels with the corrected geometry, in all levels.
+
+        Raises
+        ------
+        OptionError
+            If a value is unusable, or does not fit the volume's axes.
+        """
+        with reading_from(volume[0].label):
+            if self.axes:
+                names = _axis_names(self.axes, volume[0])
+                volume = Multiscale(_with_axis_names(level, names) for level in volume)
+            if self.voxel_size or self.offset or self.unit:
+                volume = volume.moved_to(self._corrected(volume[0].placement))
+        return volume
+
+    def _corrected(self, old: Placement) -> Placement:
+        voxel_size = Coordinate(self.voxel_size or old.voxel_size)
         offset = Coordinate(self.offset or old.offset)
-        if not len(size) == len(offset) == len(old.axes):
-            raise OptionError(f"{volume[0].label} needs one value each for {', '.join(old.axes)}")
-        units = old.units
-        if self.unit:
-            length = require_length(self.unit)
-            units = tuple(u if a == "t" else length for a, u in zip(old.axes, units, strict=True))
-        centre = offset + (old.translation - old.offset) / old.voxel_size * size
-        return volume.moved_to(
-            Placement(old.axes, size, offset, centre, units, old.affine, "override")
+        if not voxel_size.dims == offset.dims == len(old.axes):
+            raise OptionError(f"An override needs one value each for {', '.join(old.axes)}")
+        units = self._corrected_units(old)
+        # The offset goes on meaning what it meant in the file: voxel 0's corner, or its centre.
+        centre_in_voxels = (old.translation - old.offset) / old.voxel_size
+        centre = offset + centre_in_voxels * voxel_size
+        return Placement(old.axes, voxel_size, offset, centre, units, old.affine, "override")
+
+    def _corrected_units(self, old: Placement) -> tuple[Unit, ...]:
+        if not self.unit:
+            return old.units
+        length = require_length(self.unit)
+        return tuple(
+            unit if axis == "t" else length for axis, unit in zip(old.axes, old.units, strict=True)
         )
 
 
-def _renamed(array: Array, names: list[str]) -> Array:
+def _axis_names(letters: str, array: Array) -> list[str]:
+    """Turn letters such as "zcyx" or "z, c, y, x" into a checked name for each axis of `array`."""
+    names = [parse_axis(letter) for letter in letters if letter not in ", "]
+    distinct = set(names)
+    names_each_axis_once = len(names) == len(distinct) == len(array.shape)
+    if not (names_each_axis_once and {"y", "x"} <= distinct <= _ALLOWED_AXES):
+        raise OptionError(
+            f"The axes {letters!r} do not name those of the shape {array.shape}",
+            array.label,
+            "Use one of t, c, z, y, x for each axis.",
+        )
+    return names
+
+
+def _with_axis_names(array: Array, names: list[str]) -> Array:
+    """Rename the axes of `array`, and transpose it into the standard order of the new names."""
+    old_names = stored_axes(array.channel_axes, array.placement.axes)
     order = standard_order(names)
-    before = stored_axes(array.channel_axes, array.placement.axes)
-    kept = [at for at in order if not is_channel(names[at])]
-    placement = array.placement.with_axes([before[at] for at in kept])
-    placement = replace(placement, axes=tuple(names[at] for at in kept), convention="override")
-    channels = [names[at][:-1] for at in order if is_channel(names[at])]
+    channel_indices = [index for index in order if is_channel(names[index])]
+    physical_indices = [index for index in order if not is_channel(names[index])]
+
+    # An axis keeps its voxel size and its position under its new name.
+    placement = array.placement.with_axes([old_names[index] for index in physical_indices])
+    new_axes = tuple(names[index] for index in physical_indices)
+    placement = replace(placement, axes=new_axes, convention="override")
+
+    # The file's channel names and colours hold only for the channel axes that it had.
     info = array.info
-    if [before[at] for at in order[: len(channels)]] != list(before[: array.n_channel_dims]):
+    if channel_indices != list(range(array.n_channel_dims)):
         info = replace(info, rgb=False, channels=())
-    return Array.placed(rearranged(array.source, order), placement, channels, info, array.origin)
-
-
-def with_sidecar(volume: Multiscale, attr_filename: PathLike) -> Multiscale:
-    array = volume[0]
-    places = [absolute(attr_filename)]
-    if array.origin and array.origin.disk_paths:  # daisy looks beside the data
-        places.insert(0, array.origin.disk_paths[0].parent / attr_filename)
-    path = next((place for place in places if place.is_file()), None)
-    if path is None:
-        raise PathNotFoundError(f"{places[-1]} does not exist")
-    stated = read_json(path)
-    with parsing(str(path), "the attributes"):
-        lists = {k: Coordinate(stated[k]) for k in ("resolution", "offset", "shape") if k in stated}
-        placement, source, channels = array.placement, array.source, array.n_channel_dims
-        if "t" not in placement.axes and any(
-            len(v) == len(placement.axes) + 1 for v in lists.values()
-        ):
-            source = rearranged(source, [*range(channels), None, *range(channels, source.ndim)])
-            placement = placement.with_axes(("t", *placement.axes))
-        for key, values in lists.items():
-            if len(values) != len(placement.axes) or (key != "offset" and min(values) <= 0):
-                raise MetadataError(
-                    f"{path}: the {key} {values} does not fit the axes {placement.axes}"
-                )
-        if "shape" in lists:
-            if max(lists["shape"] - source.shape[channels:]) > 0:
-                raise MetadataError(f"{path}: {array.label} is smaller than {lists['shape']}")
-            source = window(source, whole_box((*source.shape[:channels], *lists["shape"])))
-        if {"resolution", "offset"} & lists.keys():
-            size = lists.get("resolution", placement.voxel_size)
-            cornered = Placement.at_corner(lists.get("offset", placement.offset), size)
-            units = cornered.units if "resolution" in lists else placement.units
-            placement = replace(
-                cornered, axes=placement.axes, units=units, convention="daisy", unit_is_implied=True
-            )
-    return Multiscale([array.replace(source, placement)])
+    channel_names = [names[index].removesuffix("^") for index in channel_indices]
+    source = rearranged(array.source, order)
+    return Array.placed(source, placement, channel_names, info, array.origin)
