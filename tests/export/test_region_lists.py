@@ -1,4 +1,6 @@
+import json
 import math
+import random
 
 import pytest
 
@@ -56,5 +58,62 @@ def test_as_spreadsheets_save_it(tmp_path, content):
 )
 def test_what_is_unclear_is_refused(tmp_path, content, cause):
     (tmp_path / "a.csv").write_bytes(content)
-    with pytest.raises(volio.VolioError, match=rf"a\.csv.*{cause}"):
+    with pytest.raises(volio.MetadataError, match=cause) as refusal:
         load_regions(tmp_path / "a.csv")
+    assert refusal.value.location == str(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('[{"x_end": 1}', "not valid JSON"),
+        pytest.param("[" * 100_000, "not valid JSON", id="deeply nested"),
+        ('{"x_end": 1}', "no list of regions"),
+        ("[]", "no list of regions"),
+        ('[{"x_end": 1}, 5]', "not an object, in region 2"),
+        ('[{"x_end": true}]', "not a number"),
+        ('[{"x_end": NaN}]', "not below"),
+        ('[{"x_end": 1, "name": ["a"]}]', "neither text nor a number"),
+        ('[{"x_end": 1, "plane": "zyx"}]', "not two axes"),
+        ('[{"x_end": 1, "outline": "(1:2:3)"}]', "not two numbers"),
+    ],
+)
+def test_json_of_the_wrong_kind_is_refused(tmp_path, content, cause):
+    (tmp_path / "a.json").write_text(content)
+    with pytest.raises(volio.MetadataError, match=rf"{cause}.*a\.json"):
+        load_regions(tmp_path / "a.json")
+
+
+def test_json_may_have_nulls_numbers_as_text_and_notes(tmp_path):
+    record = {"name": 7, "unit": None, "x_begin": None, "x_end": "5", "notes": {"by": ["me"]}}
+    (tmp_path / "a.json").write_text(json.dumps([record]))
+    assert load_regions(tmp_path / "a.json") == [Region("7", {"x": (-math.inf, 5)})]
+
+
+def assert_read_or_refused(path):
+    try:
+        load_regions(path)
+    except volio.MetadataError as error:
+        assert error.location == str(path)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.json"])
+def test_junk_bytes_are_read_or_refused(tmp_path, name):
+    path, chance = tmp_path / name, random.Random(0)
+    save_regions(REGIONS, path)
+    intact = path.read_bytes()
+    for _ in range(300):
+        start = chance.randrange(len(intact))
+        junk = bytes(chance.choices(b'\0\xff\r\n\t ",;:.-()[]{}0ex', k=chance.randrange(4)))
+        path.write_bytes(intact[:start] + junk + intact[start + chance.choice([0, 1, 9, 999]) :])
+        assert_read_or_refused(path)
+
+
+def test_junk_values_are_read_or_refused(tmp_path):
+    path = tmp_path / "a.json"
+    save_regions(REGIONS, path)
+    record = json.loads(path.read_bytes())[1]
+    for key in record:
+        for junk in (None, True, -1, 10**400, math.nan, "", ":", "junk", [], [[1]], {"a": 1}):
+            path.write_text(json.dumps([record | {key: junk}]))
+            assert_read_or_refused(path)

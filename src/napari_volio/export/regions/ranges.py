@@ -1,5 +1,7 @@
 """Numbers and regions that a user types, such as `400:800, 0:1024, :512`."""
 
+import math
+
 from napari_volio.arrays.array import Array
 from napari_volio.errors import OptionError, RoiError
 from napari_volio.geometry.coordinate import Coordinate
@@ -7,28 +9,100 @@ from napari_volio.geometry.roi import Roi
 
 
 def parse_ranges(text: str, array: Array, in_voxels: bool) -> Roi:
-    """One begin:end an axis, in Roi coordinates or `array`'s voxels. An empty end is the edge."""
+    """Read a region that is typed as one `begin:end` for each physical axis.
+
+    Parameters
+    ----------
+    text
+        The ranges, with commas between them. A number that is left out means the array's edge.
+    array
+        The array that the region is meant for.
+    in_voxels
+        Whether the numbers are indices into `array`. If not, they are measured like its Roi.
+
+    Returns
+    -------
+    Roi
+        In world units. It is neither snapped to the grid nor clipped.
+
+    Raises
+    ------
+    RoiError
+        If the text has another form, or the region is empty.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> array = Array(np.zeros((10, 10)), Roi((0, 100), (40, 40)), (4, 4))
+    >>> parse_ranges("2:5, :", array, in_voxels=True) == Roi((8, 100), (12, 40))
+    True
+    """
     axes = array.placement.axes
-    own = Roi([0] * len(axes), array.shape[array.n_channel_dims :]) if in_voxels else array.roi
-    try:
-        pairs = [part.split(":") for part in text.split(",")]
-        columns = zip(pairs, own.begin, own.end, strict=True)
-        spans = [
-            (float(a.strip() or low), float(b.strip() or high)) for (a, b), low, high in columns
-        ]
-    except ValueError:
-        example = ",".join(f"{axis}0:{axis}1" for axis in axes)
-        raise RoiError(f"{text!r} is no region of {array.label}; write {example}") from None
-    begin, end = map(Coordinate, zip(*spans, strict=True))
-    roi = Roi(begin, end - begin)
+    whole = Roi([0] * len(axes), array.shape[array.n_channel_dims :]) if in_voxels else array.roi
+
+    ranges = [part.split(":") for part in text.split(",")]
+    if len(ranges) != len(axes) or any(len(ends) != 2 for ends in ranges):
+        raise _not_a_region(text, array)
+    begins = []
+    ends = []
+    for (begin, end), low_edge, high_edge in zip(ranges, whole.begin, whole.end, strict=True):
+        try:
+            begins.append(float(begin) if begin.strip() else float(low_edge))
+            ends.append(float(end) if end.strip() else float(high_edge))
+        except ValueError:
+            raise _not_a_region(text, array) from None
+
+    offset = Coordinate(begins)
+    roi = Roi(offset, Coordinate(ends) - offset)
     if roi.empty:
-        raise RoiError(f"{text!r} is empty: each range is begin:end, not offset:size")
-    return roi * array.voxel_size + array.offset if in_voxels else roi
+        raise RoiError(
+            f"The region {text!r} is empty", advice="Each range is begin:end, not offset:size."
+        )
+    if in_voxels:
+        return roi * array.voxel_size + array.offset
+    return roi
+
+
+def _not_a_region(text: str, array: Array) -> RoiError:
+    example = ",".join(f"{axis}0:{axis}1" for axis in array.placement.axes)
+    return RoiError(
+        f"The text {text!r} is no region of the volume", array.label, f"Write {example}."
+    )
 
 
 def parse_numbers(text: str | None, what: str) -> tuple[float, ...] | None:
-    """Parted by commas or spaces. None if there are none."""
+    """Read numbers that have commas or spaces between them.
+
+    Parameters
+    ----------
+    text
+        What the user typed, if anything.
+    what
+        Names the field or option in the error, such as "the padding" or "--chunks".
+
+    Returns
+    -------
+    tuple or None
+        The numbers, with whole ones as ints. None if there are none.
+
+    Raises
+    ------
+    OptionError
+        If any word is not a finite number.
+
+    Examples
+    --------
+    >>> parse_numbers("40, 4.5 4", "the voxel size")
+    (40, 4.5, 4)
+    """
+    words = (text or "").replace(",", " ").split()
+    if not words:
+        return None
+    cause = f"The value of {what} must be numbers such as 40, 4, 4, not {text!r}"
     try:
-        return tuple(Coordinate(map(float, (text or "").replace(",", " ").split()))) or None
+        numbers = [float(word) for word in words]
     except ValueError:
-        raise OptionError(f"{what} must be numbers such as 40, 4, 4, not {text!r}") from None
+        raise OptionError(cause) from None
+    if not all(math.isfinite(number) for number in numbers):
+        raise OptionError(cause)
+    return tuple(Coordinate(numbers))

@@ -1,9 +1,14 @@
-"""A region as the viewer shows it, and the voxels of a volume that lie in it."""
+"""A region as the viewer shows it, and the voxels of a volume that lie in it.
+
+Two kinds of coordinates meet here. In an array's indices, the centre of the first voxel is at 0, so
+its outer edge is at -0.5. A region's coordinates are the viewer's, in the region's unit. A
+homogeneous matrix leads from the first to the second, and may rotate, shear or flip.
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,27 +16,51 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_volio.arrays.array import Array
-from napari_volio.arrays.boxes import Box, overlap, shape_of, whole_box
+from napari_volio.arrays.boxes import Box, overlap, whole_box
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.sources.base import Overlay, Source, Voxels
-from napari_volio.arrays.threads import Task
 from napari_volio.errors import RoiError
+from napari_volio.export.regions.masking import Masked
 from napari_volio.geometry.rounding import TOLERANCE, count_voxels
 from napari_volio.geometry.units import Unit, is_time, unit_ratio
 
+# The unit of a region whose numbers are indices into level 0.
 VOXEL = "voxel"
+# The begin and end of a region along one axis.
 Span = tuple[float, float]
-# napari keeps a shape's vertices as float32.
+_Matrix = NDArray[Any]
+
+_HALF_VOXEL = 0.5
+# napari keeps a shape's vertices as float32, which has this relative error.
 _FLOAT32_ERROR = 2.0**-23
+# However large that error is, no more of a voxel than this is put down to it.
 _LARGEST_TOLERANCE = 0.25
 
 
 @dataclass(frozen=True)
 class Region:
-    """Spans in viewer coordinates by axis name; an axis without one is taken whole.
+    """A box in the viewer's coordinates, which can be cut out of any volume.
 
-    Lengths are in `unit`, and time in seconds where a volume has a unit of time. With the unit
-    "voxel", spans are indices into level 0. `outline` is a polygon over the axes in `plane`.
+    Attributes
+    ----------
+    name
+        It names the outputs.
+    spans
+        The begin and end for each axis, by the axis's name. Either may be infinite. An axis that
+        has no span is taken whole.
+    unit
+        The unit of lengths, or None for each volume's own. Time is in seconds where a volume has a
+        unit of time. With `VOXEL`, all numbers are indices into level 0.
+    outline
+        The vertices of a polygon. If there are any, voxels outside it are set to 0.
+    plane
+        The two axes that the vertices' coordinates belong to.
+
+    Examples
+    --------
+    >>> from napari_volio import Roi
+    >>> volume = Multiscale([Array(np.ones((10, 10), "uint8"), Roi((0, 0), (40, 40)), (4, 4))])
+    >>> Region("strip", {"x": (2, 5)}, VOXEL).cut(volume).shape
+    (10, 3)
     """
 
     name: str
@@ -41,98 +70,129 @@ class Region:
     plane: tuple[str, str] = ("y", "x")
 
     def cut(self, volume: Multiscale, level: int = 0) -> Array:
-        """Every voxel of that level which the region touches; 0 outside the outline."""
+        """Take every voxel of a volume that this region touches.
+
+        Parameters
+        ----------
+        volume
+            If it is rotated, sheared or flipped, it is cut on its own grid.
+        level
+            The level to cut from.
+
+        Returns
+        -------
+        Array
+            A lazy view, which reads as 0 outside the outline.
+
+        Raises
+        ------
+        RoiError
+            If the region misses the volume, or is drawn over axes that the volume lacks.
+        """
         array = volume.level(level)
-        to_region = self._from_indices(array, volume[0])
-        box = self._box(array, to_region)
+        finest = volume[0]
+        box = self._touched_box(array, finest)
         if box is None:
-            raise RoiError(f"{self.name} is outside {array.label}")
+            raise RoiError(f"The region {self.name!r} is outside the volume", array.label)
         cropped = array.crop(box)
         if not self.outline:
             return cropped
-        if not set(self.plane) <= set(array.placement.axes):
-            raise RoiError(f"{self.name} is drawn over {self.plane}, which {array.label} lacks")
-        rows = [array.placement.axes.index(axis) for axis in self.plane]
-        matrix = self._from_indices(cropped, volume[0])[rows]
-        return cropped.replace(Masked(cropped.source, np.array(self.outline), matrix))
 
-    def _from_indices(self, array: Array, finest: Array) -> NDArray[Any]:
-        """The homogeneous matrix from `array`'s voxel centres to this region's coordinates."""
-        matrix: NDArray[Any] = array.placement.index_to_world()
-        if self.unit == VOXEL:
-            matrix = np.linalg.solve(finest.placement.index_to_world(), matrix)
-            matrix[:-1, -1] += 0.5
-            return matrix
-        ratios = [
-            unit_ratio(unit, "second" if is_time(unit) else self.unit) for unit in array.units
-        ]
-        return np.asarray(np.diag([*ratios, 1.0]) @ matrix)
+        axes = array.placement.axes
+        if not set(self.plane) <= set(axes):
+            raise RoiError(
+                f"The region {self.name!r} is drawn over {self.plane}, which the volume lacks",
+                array.label,
+            )
+        plane_rows = [axes.index(axis) for axis in self.plane]
+        to_plane = _indices_to_region(cropped, finest, self.unit)[plane_rows]
+        return cropped.replace(Masked(cropped.source, np.array(self.outline), to_plane))
 
-    def _box(self, array: Array, to_region: NDArray[Any]) -> Box | None:
-        extent = array.shape[array.n_channel_dims :]
-        low, high = _bounds(to_region, [(-0.5, size - 0.5) for size in extent])
-        spans = [
-            self.spans.get(axis, default)
-            for axis, default in zip(array.placement.axes, zip(low, high, strict=True), strict=True)
-        ]
-        # A span may be open at one end.
-        spans = [(max(a, lo), min(b, hi)) for (a, b), lo, hi in zip(spans, low, high, strict=True)]
-        if any(begin > end for begin, end in spans):
+    def _touched_box(self, array: Array, finest: Array) -> Box | None:
+        """Find the voxels of `array` that the spans touch, with all their channels."""
+        to_region = _indices_to_region(array, finest, self.unit)
+        spans = self._spans_within(_outer_edges(array, to_region))
+        if spans is None:
             return None
-        to_indices = np.linalg.inv(to_region)
-        errors = np.abs(to_indices[:-1, :-1]) @ np.abs(spans).max(axis=1) * _FLOAT32_ERROR
-        box = list(whole_box(array.shape[: array.n_channel_dims]))
-        for begin, end, error in zip(*_bounds(to_indices, spans), errors, strict=True):
-            tolerance = min(max(error, TOLERANCE), _LARGEST_TOLERANCE)
-            start = count_voxels(begin + 0.5, 1, "floor", tolerance)
-            box.append(slice(start, count_voxels(end + 0.5, 1, "ceil", tolerance)))
-        return overlap(tuple(box), whole_box(array.shape))
+        all_channels = whole_box(array.shape[: array.n_channel_dims])
+        touched = _voxels_touched(spans, np.linalg.inv(to_region))
+        return overlap((*all_channels, *touched), whole_box(array.shape))
 
-
-def _bounds(matrix: NDArray[Any], spans: list[Span]) -> tuple[list[float], list[float]]:
-    corners = np.array([(*corner, 1) for corner in itertools.product(*spans)]) @ matrix[:-1].T
-    return corners.min(axis=0).tolist(), corners.max(axis=0).tolist()
+    def _spans_within(self, edges: Mapping[str, Span]) -> list[Span] | None:
+        """Clip the spans to a volume's edges, which makes them finite. None if nothing is left."""
+        spans = []
+        for axis, (low_edge, high_edge) in edges.items():
+            begin, end = self.spans.get(axis, (low_edge, high_edge))
+            begin = max(begin, low_edge)
+            end = min(end, high_edge)
+            if begin > end:
+                return None
+            spans.append((begin, end))
+        return spans
 
 
 def extent_of(array: Array, unit: Unit) -> dict[str, Span]:
-    """The outer edges of `array`, as a Region's spans in `unit`."""
-    matrix = Region("", unit=unit)._from_indices(array, array)
-    low, high = _bounds(
-        matrix, [(-0.5, size - 0.5) for size in array.shape[array.n_channel_dims :]]
-    )
-    return dict(zip(array.placement.axes, zip(low, high, strict=True), strict=True))
+    """Measure the outer edges of an array as a region would.
+
+    Parameters
+    ----------
+    array
+        If it is rotated or sheared, its bounding box is measured.
+    unit
+        As for `Region`.
+
+    Returns
+    -------
+    dict
+        The span of each physical axis, by its name.
+    """
+    return _outer_edges(array, _indices_to_region(array, array, unit))
 
 
-_POINTS_AT_ONCE = 2**20
+def _indices_to_region(array: Array, finest: Array, unit: Unit) -> _Matrix:
+    """Make the matrix from the indices of `array` to the coordinates of a region in `unit`."""
+    to_world = array.placement.index_to_world()
+    if unit == VOXEL:
+        to_finest = np.linalg.solve(finest.placement.index_to_world(), to_world)
+        # A region counts voxels from the edge of the first one, and not from its centre.
+        to_finest[:-1, -1] += _HALF_VOXEL
+        return np.asarray(to_finest)
+    ratios = []
+    for axis_unit in array.units:
+        region_unit = "second" if is_time(axis_unit) else unit
+        ratios.append(unit_ratio(axis_unit, region_unit))
+    return np.asarray(np.diag([*ratios, 1.0]) @ to_world)
 
 
-class Masked(Overlay):
-    """Keeps the voxels whose centres are in `outline`. `matrix` maps indices into its plane."""
+def _outer_edges(array: Array, to_region: _Matrix) -> dict[str, Span]:
+    sizes = array.shape[array.n_channel_dims :]
+    edges_in_indices = [(-_HALF_VOXEL, size - _HALF_VOXEL) for size in sizes]
+    edges = _transform_spans(edges_in_indices, to_region)
+    return dict(zip(array.placement.axes, edges, strict=True))
 
-    why_read_only = "a masked region cannot be written"
 
-    def __init__(self, base: Source, outline: NDArray[np.float64], matrix: NDArray[np.float64]):
-        super().__init__(base)
-        self.outline = outline
-        self.matrix = np.pad(matrix, [(0, 0), (base.ndim + 1 - matrix.shape[1], 0)])
+def _voxels_touched(spans: Sequence[Span], to_indices: _Matrix) -> Box:
+    """Round a region's spans outward to whole voxels.
 
-    def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
-        def fill() -> None:
-            np.copyto(out, self.base.read(box, cached=cached), where=self._inside(box))
+    An edge that reaches into the next voxel by no more than a vertex's rounding error does not
+    touch it. That error grows with the distance from 0.
+    """
+    largest_coordinates = np.abs(spans).max(axis=1)
+    errors_in_voxels = np.abs(to_indices[:-1, :-1]) @ largest_coordinates * _FLOAT32_ERROR
+    index_spans = _transform_spans(spans, to_indices)
+    box = []
+    for (begin, end), error in zip(index_spans, errors_in_voxels, strict=True):
+        tolerance = min(max(error, TOLERANCE), _LARGEST_TOLERANCE)
+        start = count_voxels(begin + _HALF_VOXEL, 1, "floor", tolerance)
+        stop = count_voxels(end + _HALF_VOXEL, 1, "ceil", tolerance)
+        box.append(slice(start, stop))
+    return tuple(box)
 
-        out[...] = 0
-        return [fill]
 
-    def _inside(self, box: Box) -> NDArray[np.bool_]:
-        """Of length 1 along the axes that the outline does not depend on."""
-        from skimage.measure import points_in_poly  # slow to import
-
-        matters = self.matrix[:, :-1].any(axis=0)
-        shape = np.where(matters, shape_of(box), 1)
-        origin = self.matrix @ [*(span.start for span in box), 1]
-        inside = np.empty(shape.prod(), bool)
-        for start in range(0, inside.size, _POINTS_AT_ONCE):
-            flat = np.arange(start, min(start + _POINTS_AT_ONCE, inside.size))
-            points = (self.matrix[:, :-1] @ np.unravel_index(flat, shape)).T + origin
-            inside[flat] = points_in_poly(points, self.outline)
-        return inside.reshape(shape)
+def _transform_spans(spans: Sequence[Span], matrix: _Matrix) -> list[Span]:
+    """Transform all corners of a box, and give the spans of the box around them."""
+    corners = np.array([(*corner, 1) for corner in itertools.product(*spans)])
+    transformed = corners @ matrix[:-1].T
+    begins = transformed.min(axis=0).tolist()
+    ends = transformed.max(axis=0).tolist()
+    return list(zip(begins, ends, strict=True))
