@@ -1,11 +1,11 @@
-"""build_pyramid: coarser levels for a volume that lacks them, stored apart from it."""
+"""Building the coarser levels that a volume lacks, and storing them apart from it."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.boxes import Shape
@@ -31,43 +31,71 @@ def build_pyramid(
     progress: Report | None = None,
     cancel: threading.Event | None = None,
 ) -> Path | None:
-    """Store the levels that a volume lacks, for later drops to find. The volume is not changed.
+    """Store the coarser levels that a volume lacks, down to 512 voxels a side.
+
+    The volume itself is not changed. When it is next opened in napari, the new levels are found
+    and shown. Writes, write-backs and undos through napari-volio keep them up to date. Once another
+    program has changed the source, they are not used until you build them again.
 
     Parameters
     ----------
     source
-        Opened from a file or a server.
+        A volume that was opened from a file or a server. Levels are built for all of it, even if
+        this is only a part.
     where
-        "beside" the source, or in the "cache" folder. For a server it is always the latter.
-    progress, cancel
-        As for `export_roi`.
+        "beside" stores the levels next to the source, in `NAME.volio-pyramid.zarr`. "cache" stores
+        them in the cache folder, where those of a volume on a server always go.
+    progress
+        A function that is called with the number of blocks done and their total, from any thread.
+    cancel
+        Set this event to stop the work.
 
     Returns
     -------
     Path or None
-        The folder of the new levels; None if no level is missing.
+        The folder of the new levels, or None if no level is missing.
 
     Raises
     ------
+    OptionError
+        If the volume exists only in memory, or `where` has another value.
     ConflictError
-        If the volume changes meanwhile.
+        If the volume changes meanwhile, or a write-back to it was interrupted.
+    DestinationError
+        If writing fails, or there is too little free space.
+    CancelledError
+        If `cancel` was set. Levels that were built before stay as they are.
+
+    Examples
+    --------
+    >>> from napari_volio import Roi, build_pyramid, open_ds, prepare_ds
+    >>> roi = Roi((0, 0), (64, 2048))
+    >>> prepare_ds("scan.zarr", "raw", roi, (1, 1), "uint8")[roi] = 7
+    >>> folder = build_pyramid(open_ds("scan.zarr", "raw"))
+    >>> folder.parent.name
+    'scan.zarr.volio-pyramid.zarr'
     """
     given = as_multiscale(source)
     origin = given[0].origin
-    if origin is None or where not in ("beside", "cache"):
+    if origin is None:
+        raise OptionError("A pyramid can be built only for a volume that was opened from a file")
+    if where not in get_args(Where):
         raise OptionError(
-            "build_pyramid takes a volume opened from a file, and 'beside' or 'cache'"
+            f"A pyramid cannot be stored {where!r}", advice="Use 'beside' or 'cache'."
         )
+
     volume = stored_volume(origin, with_crop=True)
-    made_from = {"path": origin.location.short_name, "voxel_size": volume[-1].voxel_size}
+    provenance = {"path": origin.location.short_name, "voxel_size": volume[-1].voxel_size}
     labels = holds_ids(volume[-1], bool(given.info.is_labels))
-    coarsest = volume.with_info(provenance=made_from, is_labels=labels)[-1]
+    coarsest = volume.with_info(provenance=provenance, is_labels=labels)[-1]
     steps = coarser_steps(coarsest)
     if not steps:
         return None
+
     places = places_for(origin)
-    destination = _BuiltPyramid(places.get(where, places["cache"]), origin.location.stem)
-    publish(coarsest, steps, destination, Progress(progress, cancel), volume)
+    slot = places.get(where, places["cache"])  # nothing can be stored beside a URL
+    destination = _BuiltPyramid(slot, origin.location.stem)
+    publish(coarsest, steps, destination, Progress(progress, cancel), protected=volume)
     return destination.target
 
 
@@ -79,7 +107,7 @@ class _BuiltPyramid(ZarrDestination):
         self.title = title
 
     def check_name(self) -> None:
-        """The name is a hash of ours, so whatever has it is an older pyramid."""
+        """Allow any replacement. The name is a hash of ours, so only an older pyramid has it."""
 
     def write(
         self, array: Array, steps: Sequence[Shape], workspace: Path, progress: Progress
@@ -87,6 +115,6 @@ class _BuiltPyramid(ZarrDestination):
         state = SourceState.of(array)
         super().write(array, steps, workspace, progress)
         if SourceState.of(array) != state:
-            raise ConflictError(f"{array.label} changed while its pyramid was being built")
+            raise ConflictError("The volume changed while its pyramid was being built", array.label)
         draft = self.slot.draft(workspace).target
         state.with_pyramid(draft).store(draft)

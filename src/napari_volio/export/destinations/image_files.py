@@ -25,18 +25,54 @@ from napari_volio.storage.staging import clear_leftovers
 
 
 class ImageFileDestination(Destination):
-    """A subclass gives `write_file`. Replacing the old file safely is done here.
+    """A file that holds one image.
 
-    The output has one level, unless the subclass sets `halved_axes`.
+    This class protects the source and replaces an old file safely. To add such a format:
+
+    1. Subclass it, and give `write_file`.
+    2. Override `check_array` if there are types or axes that the format cannot hold.
+    3. Set `halved_axes` if the format holds a pyramid. Otherwise the output has one level.
+    4. Add a row to `OUTPUT_FORMATS`.
+
+    `publish` reopens the draft with `open_multiscale`, and refuses it unless it has the right
+    shapes, type, voxel size, position and units. So the format needs a reader in `FORMATS` too, and
+    `write_file` must store where the image lies. An old file is replaced only if it is of the
+    format that its suffix stands for, and holds one image.
 
     Parameters
     ----------
     path
-        The file to make.
+        The file to make, as an absolute path.
     name
         The image's name, for a format that stores one.
     options
         As the user chose them.
+
+    Attributes
+    ----------
+    name
+        The image's name.
+
+    Examples
+    --------
+    >>> import tifffile
+    >>> class BareTiff(ImageFileDestination):
+    ...     def write_file(self, path, array, steps, progress):
+    ...         tifffile.imwrite(path, array.to_ndarray())
+
+    An export makes the destination and passes it to `publish`. This one stores no voxel size, so
+    its draft would open in the wrong place, and never gets its name:
+
+    >>> import numpy as np
+    >>> from napari_volio import Roi
+    >>> from napari_volio.export.publishing import publish
+    >>> array = Array(np.ones((8, 8), "uint8"), Roi((0, 0), (32, 32)), (4, 4))
+    >>> destination = BareTiff(Path("out.tif").absolute(), "cell", ExportOptions())
+    >>> publish(array, [(1, 1)], destination, Progress(), protected=[array])
+    Traceback (most recent call last):
+    napari_volio.errors.DestinationError: The output was not written, ... (Its voxel size is ...
+    >>> destination.exists()
+    False
     """
 
     halved_axes: Sequence[int] | None = ()
@@ -49,7 +85,18 @@ class ImageFileDestination(Destination):
         self.options = options
 
     def check_array(self, array: Array) -> None:
-        """Raise `OptionError` if the format cannot hold `array`, before any work is done."""
+        """Refuse an array that the format cannot hold, before any work is done.
+
+        Parameters
+        ----------
+        array
+            What is to be exported. By default any array is accepted.
+
+        Raises
+        ------
+        OptionError
+            If its type or axes, or one of `self.options`, do not suit the format.
+        """
 
     @abstractmethod
     def write_file(
@@ -60,58 +107,72 @@ class ImageFileDestination(Destination):
         Parameters
         ----------
         path
-            The file to make. It is alone in a scratch folder.
+            The file to make. It is in a scratch folder, which may be used for temporary files too.
         array
-            The voxels and their position.
+            The voxels, their position, and the info to record. It may be larger than the memory, so
+            read it in parts.
         steps
-            Level k is `array` reduced by `steps[: k + 1]`.
+            For each level to write, the factors by which it is coarser than the one before. The
+            first step is all ones. There are no others unless `halved_axes` is set.
         progress
-            To report to, and to ask whether to stop.
+            Call its `expect` with the number of parts, and its `advance` after each. That also
+            raises if the user has cancelled.
         """
 
     def exists(self) -> bool:
         return self.target.exists()
 
-    def refuse_to_touch(self, sources: Sequence[Path]) -> None:
-        if holds_any(self.target, sources):
-            raise DestinationError(f"{self.location} is the source; choose another name")
-
     def check(self, array: Array) -> None:
         if self.options.client is not None or self.options.shards is not None:
-            raise OptionError(f"{self.location}: it has no shards, and no cluster writes it")
+            raise OptionError(
+                "An image file has no shards, and no cluster writes it", self.location
+            )
         self.check_array(array)
         clear_leftovers(self.target, self.target)
+
+    def refuse_to_touch(self, sources: Sequence[Path]) -> None:
+        if holds_any(self.target, sources):
+            raise DestinationError(
+                "The destination is the source", self.location, "Choose another name."
+            )
 
     def check_name(self) -> None:
         if not self.exists():
             return
-        format_ = format_of(self.target)
-        if format_ is None or format_ is not format_by_suffix(self.location.file_name):
-            raise DestinationError(f"{self.location} is of another format, so it is not replaced")
-        if len(format_.open(Location.of(self.target)).names()) > 1:
-            raise DestinationError(f"{self.location} holds several images, so it is not replaced")
+        old_format = format_of(self.target)
+        if old_format is None or old_format is not format_by_suffix(self.location.file_name):
+            raise DestinationError(
+                "The file is of another format, so it is not replaced", self.location
+            )
+        old_images = old_format.open(Location.of(self.target)).names()
+        if len(old_images) > 1:
+            raise DestinationError(
+                "The file holds several images, so it is not replaced", self.location
+            )
         self.refuse_unless_overwriting()
-
-    def _draft(self, workspace: Path) -> Path:
-        # It has the same suffixes, since a format may be recognised by those.
-        return workspace / f"new{''.join(self.location.path.suffixes[-2:])}"
 
     def write(
         self, array: Array, steps: Sequence[Shape], workspace: Path, progress: Progress
     ) -> None:
-        self.write_file(self._draft(workspace), array, steps, progress)
+        self.write_file(self._draft_in(workspace), array, steps, progress)
 
     def open_draft(self, workspace: Path) -> Multiscale:
-        return open_multiscale(self._draft(workspace))
+        return open_multiscale(self._draft_in(workspace))
 
     def commit(self, workspace: Path, check: Callable[[], None]) -> None:
+        draft = self._draft_in(workspace)
         self.target.parent.mkdir(parents=True, exist_ok=True)
         with locked(lock_beside(self.target)):
             check()
-            if self.exists():
-                sync_files(self._draft(workspace))
-            rename(self._draft(workspace), self.target)
+            if self.exists():  # the old file may go only once the new one is on the disk
+                sync_files(draft)
+            rename(draft, self.target)
         notice_replacement(self.target)
 
     def open(self) -> Multiscale:
         return open_multiscale(self.target)
+
+    def _draft_in(self, workspace: Path) -> Path:
+        # The draft has the output's suffixes, since a format may be recognised by those.
+        suffixes = "".join(self.location.path.suffixes[-2:])
+        return workspace / f"new{suffixes}"

@@ -1,4 +1,4 @@
-"""Exporting to N5, with the metadata of n5-viewer and of COSEM."""
+"""Exporting to N5."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,19 +10,22 @@ from napari_volio.geometry.placement import Placement
 
 
 class N5Destination(ContainerDestination):
+    """A pyramid in an N5 container, with the metadata of both n5-viewer and COSEM."""
+
     def level_attributes(self, axes: Axes, finest: Placement, level: Placement) -> dict[str, Any]:
         return n5_viewer.write(axes, finest, level) | {"transform": cosem.write(axes, level)}
 
     def group_attributes(
         self, array: Array, axes: Axes, levels: Sequence[Placement]
     ) -> dict[str, Any]:
+        # Both tools repeat on the group what the levels say of themselves.
         per_level = [self.level_attributes(axes, levels[0], level) for level in levels]
         datasets = [
-            {"path": f"s{index}", "transform": attrs["transform"]}
-            for index, attrs in enumerate(per_level)
+            {"path": f"s{index}", "transform": attributes["transform"]}
+            for index, attributes in enumerate(per_level)
         ]
         return {
             "pixelResolution": per_level[0]["pixelResolution"],
-            "scales": [attrs["downsamplingFactors"] for attrs in per_level],
+            "scales": [attributes["downsamplingFactors"] for attributes in per_level],
             "multiscales": [{"name": self.title, "datasets": datasets}],
         }

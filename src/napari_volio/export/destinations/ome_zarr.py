@@ -1,4 +1,4 @@
-"""Exporting to OME-Zarr: version 0.4 in Zarr v2, and 0.5 in Zarr v3."""
+"""Exporting to OME-Zarr."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,11 +13,18 @@ _OME_VERSIONS = {"Zarr v2": "0.4", "Zarr v3": "0.5"}
 
 
 class ZarrDestination(ContainerDestination):
+    """A pyramid in a Zarr container, as OME-Zarr 0.4 in Zarr v2 or as 0.5 in Zarr v3.
+
+    The OME metadata is left out for axes that it cannot describe, such as two channel axes.
+    """
+
     default_codec = BLOSC_ZSTD
 
     def storage_order(self, axes: Axes) -> Axes:
-        """OME-Zarr has time before channels."""
-        return tuple(sorted(axes, key=lambda axis: axis != "t"))
+        """Put time before channels, as OME-Zarr demands."""
+        time_axes = [axis for axis in axes if axis == "t"]
+        other_axes = [axis for axis in axes if axis != "t"]
+        return (*time_axes, *other_axes)
 
     def group_attributes(
         self, array: Array, axes: Axes, levels: Sequence[Placement]

@@ -42,10 +42,16 @@ class OutputFormat:
     container: Format | None = None
 
     def load(self) -> Callable[..., Destination]:
-        """Import the `Destination` class."""
-        return cast(
-            Callable[..., Destination], pkgutil.resolve_name(f"{__package__}.{self.destination}")
-        )
+        """Import the `Destination` class.
+
+        Returns
+        -------
+        type
+            The class. That of a container takes a slot and the options. That of an image file takes
+            a path, the image's name and the options.
+        """
+        destination_class = pkgutil.resolve_name(f"{__package__}.{self.destination}")
+        return cast(Callable[..., Destination], destination_class)
 
 
 OUTPUT_FORMATS = [
@@ -80,7 +86,7 @@ def usual_suffixes() -> str:
 
 
 def image_suffix(path: Path) -> str | None:
-    """Tell whether a path names a file of one image, and not a place in a container.
+    """Find the ending that makes a path a file of one image.
 
     Parameters
     ----------
@@ -90,36 +96,82 @@ def image_suffix(path: Path) -> str | None:
     Returns
     -------
     str or None
-        The longest ending of its name that such a format has, in lower case.
+        The longest ending of its name that such a format has, in lower case. None if it has no such
+        ending, or is a place in a container.
     """
     container, _ = split_container(path)
     if container != path and not container.is_dir():
+        # It is a name in an HDF5 file, or in a container that is yet to be made.
         return None
     matches = [suffix for suffix in _image_formats() if path.name.lower().endswith(suffix)]
     return max(matches, key=len, default=None)
 
 
-def _image_formats() -> dict[str, OutputFormat]:
-    return {
-        suffix: row
-        for row in OUTPUT_FORMATS
-        if row.container is None
-        for suffix in (*row.suffixes, *row.other_suffixes)
-    }
-
-
 def holds_one_image(path: Path) -> bool:
-    """Whether `path` names a file that takes a single output, and not a place in a container."""
+    """Tell whether a path takes only a single output.
+
+    Parameters
+    ----------
+    path
+        An absolute path, which need not exist.
+
+    Returns
+    -------
+    bool
+        True for a file of one image, and false for a container or a place in one.
+    """
     return image_suffix(path) is not None
 
 
 def destination_for(filename: PathLike, ds_name: str, options: ExportOptions) -> Destination:
-    """Raises `DestinationError` if `filename` is of no format that we write."""
+    """Make the destination that a file name means. Nothing is written yet.
+
+    Parameters
+    ----------
+    filename
+        An image file, a container, or a place in a container. An existing container keeps its
+        format. For anything else, the ending chooses it.
+    ds_name
+        The output's path in the container, or the image's name.
+    options
+        As the user chose them.
+
+    Returns
+    -------
+    Destination
+        Of the class that the format's row names.
+
+    Raises
+    ------
+    DestinationError
+        If `filename` is a URL or of no format that we write, or `ds_name` cannot name a dataset.
+
+    Examples
+    --------
+    >>> type(destination_for("crops.n5", "cell_1", ExportOptions())).__name__
+    'N5Destination'
+    """
     path = local_path(filename)
     if suffix := image_suffix(path):
-        return _image_formats()[suffix].load()(path, ds_name, options)
-    slot = slot_for(path, ds_name, options.zarr_format or (3 if options.shards else None))
+        destination_class = _image_formats()[suffix].load()
+        return destination_class(path, ds_name, options)
+
+    zarr_format = options.zarr_format or None
+    if zarr_format is None and options.shards:  # only Zarr v3 has shards
+        zarr_format = 3
+    slot = slot_for(path, ds_name, zarr_format)
     for row in OUTPUT_FORMATS:
         if row.container is not None and slot.writer.FORMAT in row.container.writers:
-            return row.load()(slot, options)
+            destination_class = row.load()
+            return destination_class(slot, options)
     raise DestinationError(f"Nothing is exported to {slot.writer.FORMAT}", slot.location)
+
+
+def _image_formats() -> dict[str, OutputFormat]:
+    """Map each ending of a file of one image to its row."""
+    rows_by_suffix = {}
+    for row in OUTPUT_FORMATS:
+        if row.container is None:
+            for suffix in (*row.suffixes, *row.other_suffixes):
+                rows_by_suffix[suffix] = row
+    return rows_by_suffix
