@@ -5,8 +5,10 @@ from __future__ import annotations
 import struct
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.info import VolumeInfo
@@ -16,63 +18,132 @@ from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Placement
 from napari_volio.storage.files import write_atomically
 
+# All lengths in this module are in nanometres.
 _SHAPE = (24, 320, 320)
 _VOXEL_SIZE = Coordinate(40, 8, 8)
-_LABELLED = (slice(2, 22), slice(48, 272, 2), slice(64, 304, 2))
+_SEED = 7
+_CELL_COUNT = 75
+# The voxels of the image that the labels are taken from.
+_LABELLED = (slice(2, 22, 1), slice(48, 272, 2), slice(64, 304, 2))
+
+# The name that the image has in each format that we export to.
+_IMAGE_NAMES = {".zarr": "raw", ".n5": "raw_n5", ".h5": "raw_hdf5", ".ome.tif": "tiff"}
+
+_KLB_HEADER = struct.Struct("<B5I5fBB256s5I")
+_KLB_VERSION = 2
+_KLB_UINT8 = 0
+_KLB_ZLIB = 2
 
 
 def make_sample() -> list[Multiscale]:
-    """The labels are half as fine as the image, and cover only its middle."""
-    from scipy.ndimage import gaussian_filter
-    from scipy.spatial import KDTree
+    """Make the sample in memory. It is the same each time.
 
-    random = np.random.default_rng(7)
-    size = np.array(_VOXEL_SIZE, float)
+    Returns
+    -------
+    list of Multiscale
+        The image, and then its labels. The labels are half as fine in y and x, and cover only the
+        middle of the image.
+    """
+    random = np.random.default_rng(_SEED)
+    cells, wall_distance = _make_cells(random)
+    image = _make_image(random, cells, wall_distance)
+    is_inside_cell = wall_distance > 16
+    labels = np.where(is_inside_cell, cells + 1, 0).astype("u4")[_LABELLED]
 
-    def ripples(width: float) -> np.ndarray:
-        field = gaussian_filter(random.standard_normal(_SHAPE, "f4"), width / size)
-        return np.asarray(field / field.std())
-
-    points = np.moveaxis(np.indices(_SHAPE), 0, -1) * size
-    points[..., 1:] += 28 * np.stack([ripples(110), ripples(110)], axis=-1)
-    points[..., 0] *= 0.35  # cells run along z, like cut neurites
-    seeds = random.random((75, 3)) * points.max(axis=(0, 1, 2))
-    distances, nearest = KDTree(seeds).query(points, k=2, workers=-1)
-    cells, to_wall = nearest[..., 0], distances[..., 1] - distances[..., 0]
-    shade = random.uniform(150, 205, len(seeds))[cells]
-    organelles = np.clip(3 * (ripples(42) - 1.5), 0, 1) * (to_wall > 60)
-    raw = shade * (1 - 0.8 * np.exp(-((to_wall / 24) ** 2))) * (1 - 0.55 * organelles)
-    raw = np.clip(raw + 13 * ripples(7), 0, 255).astype("u1")
-    labels = np.where(to_wall > 16, cells + 1, 0).astype("u4")[_LABELLED]
-
-    origin, nanometres = Coordinate(0, 0, 0), ("nanometer",) * 3
-    placement = Placement(("z", "y", "x"), _VOXEL_SIZE, origin, origin, nanometres)
-    coarser = placement.at(_VOXEL_SIZE * [span.start for span in _LABELLED], (40, 16, 16))
-    return [
-        Multiscale([Array.placed(raw, placement, info=VolumeInfo("tissue", is_labels=False))]),
-        Multiscale([Array.placed(labels, coarser, info=VolumeInfo("cells", is_labels=True))]),
+    origin = Coordinate(0, 0, 0)
+    image_placement = Placement(("z", "y", "x"), _VOXEL_SIZE, origin, origin, ("nanometer",) * 3)
+    labels_offset = _VOXEL_SIZE * [span.start for span in _LABELLED]
+    labels_voxel_size = _VOXEL_SIZE * [span.step for span in _LABELLED]
+    labels_placement = image_placement.at(labels_offset, labels_voxel_size)
+    arrays = [
+        Array.placed(image, image_placement, info=VolumeInfo("tissue", is_labels=False)),
+        Array.placed(labels, labels_placement, info=VolumeInfo("cells", is_labels=True)),
     ]
+    return [Multiscale([array]) for array in arrays]
 
 
 def write_sample(folder: Path) -> list[Path]:
-    """In all five formats, replacing no file. The Zarr, which comes first, has the labels too."""
-    raw, labels = make_sample()
-    paths = [folder / f"tissue{suffix}" for suffix in (".zarr", ".n5", ".h5", ".ome.tif", ".klb")]
-    missing = [path for path in paths if not path.exists()]
-    for path, name in zip(paths, ("raw", "raw_n5", "raw_hdf5", "tiff"), strict=False):
-        if path in missing:
-            export_roi(raw, None, path, name)
-    if paths[0] in missing:
-        export_roi(labels, None, paths[0], "cells")
-    if paths[-1] in missing:
-        write_atomically(paths[-1], _as_klb(raw[0]))
-    return paths
+    """Write the sample as Zarr, N5, HDF5, OME-TIFF and KLB. A file that exists is left as it is.
+
+    Parameters
+    ----------
+    folder
+        Where to write the files.
+
+    Returns
+    -------
+    list of Path
+        All five files. The Zarr comes first, and has the labels too.
+    """
+    image, labels = make_sample()
+    paths = []
+    for suffix, name in _IMAGE_NAMES.items():
+        path = folder / f"tissue{suffix}"
+        paths.append(path)
+        if path.exists():
+            continue
+        export_roi(image, None, path, name)
+        if suffix == ".zarr":
+            export_roi(labels, None, path, "cells")
+    klb_path = folder / "tissue.klb"
+    if not klb_path.exists():
+        write_atomically(klb_path, _as_klb(image[0]))
+    return [*paths, klb_path]
+
+
+def _make_cells(random: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Divide the volume among random centres, with wavy walls between the cells.
+
+    For each voxel, this gives the index of its cell and a measure of how far it is from a wall.
+    """
+    from scipy.spatial import KDTree  # slow to import
+
+    positions = np.moveaxis(np.indices(_SHAPE), 0, -1) * np.array(_VOXEL_SIZE, float)
+    waves = np.stack([_smooth_noise(random, width=110), _smooth_noise(random, width=110)], axis=-1)
+    positions[..., 1:] += 28 * waves
+    positions[..., 0] *= 0.35  # so that cells run along z, like cut neurites
+    centres = random.random((_CELL_COUNT, 3)) * positions.max(axis=(0, 1, 2))
+    distances, nearest_centres = KDTree(centres).query(positions, k=2, workers=-1)
+    # A wall is where the two nearest centres are equally far away.
+    wall_distance = distances[..., 1] - distances[..., 0]
+    return nearest_centres[..., 0], wall_distance
+
+
+def _make_image(
+    random: np.random.Generator, cells: NDArray[Any], wall_distance: NDArray[Any]
+) -> NDArray[Any]:
+    """Give each cell a grey of its own, darken membranes and organelles, and add grain."""
+    grey = random.uniform(150, 205, _CELL_COUNT)[cells]
+    membranes = np.exp(-((wall_distance / 24) ** 2))
+    blobs = np.clip(3 * (_smooth_noise(random, width=42) - 1.5), 0, 1)
+    organelles = np.where(wall_distance > 60, blobs, 0)
+    grain = 13 * _smooth_noise(random, width=7)
+    image = grey * (1 - 0.8 * membranes) * (1 - 0.55 * organelles) + grain
+    return np.asarray(np.clip(image, 0, 255), "u1")
+
+
+def _smooth_noise(random: np.random.Generator, width: float) -> NDArray[Any]:
+    """Make noise with features of about this width, and a standard deviation of 1."""
+    from scipy.ndimage import gaussian_filter  # slow to import
+
+    width_in_voxels = width / np.array(_VOXEL_SIZE, float)
+    noise = gaussian_filter(random.standard_normal(_SHAPE, "f4"), width_in_voxels)
+    return np.asarray(noise / noise.std())
 
 
 def _as_klb(array: Array) -> bytes:
-    """uint8, one zlib block a plane. KLB is otherwise only read."""
+    """Encode a uint8 volume as KLB, with one block for each plane. Only the sample needs this."""
     blocks = [zlib.compress(plane.tobytes()) for plane in array.to_ndarray()]
-    size = array.placement.in_unit("micrometer").voxel_size
-    shape, block = (*array.shape[::-1], 1, 1), (*array.shape[:0:-1], 1, 1, 1)
-    header = struct.pack("<B5I5fBB256s5I", 2, *shape, *size[::-1], 1, 1, 0, 2, b"", *block)
-    return header + np.cumsum([*map(len, blocks)]).astype("<u8").tobytes() + b"".join(blocks)
+    block_ends = np.cumsum([len(block) for block in blocks]).astype("<u8")
+
+    # KLB lists the axes as x, y, z, c, t, and measures in micrometres.
+    depth, height, width = array.shape
+    z_size, y_size, x_size = array.placement.in_unit("micrometer").voxel_size
+    shape = (width, height, depth, 1, 1)
+    pixel_size = (x_size, y_size, z_size, 1, 1)
+    block_shape = (width, height, 1, 1, 1)
+    comment = b""
+    header = _KLB_HEADER.pack(
+        _KLB_VERSION, *shape, *pixel_size, _KLB_UINT8, _KLB_ZLIB, comment, *block_shape
+    )
+    return header + block_ends.tobytes() + b"".join(blocks)
