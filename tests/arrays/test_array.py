@@ -1,11 +1,13 @@
 """Indexing an Array in world units, and its dask view."""
 
+import os
 import pickle
 
 import dask.array as da
 import funlib.geometry as funlib
 import numpy as np
 import pytest
+from killing import run_script
 from writers import noise, write_zarr
 
 import napari_volio as volio
@@ -53,6 +55,19 @@ def test_the_dask_view_is_a_correct_dask_array(tmp_path, reads):
     expected[1, 2:4] = 0
     np.testing.assert_array_equal(view[1], expected[1])
     np.testing.assert_array_equal(copy, data)
+
+
+def test_to_dask_with_dasks_query_planning(tmp_path):
+    """dask reads the setting when it is imported, so this needs a process of its own."""
+    write_zarr(tmp_path / "a.zarr", "a", np.arange(24).reshape(2, 3, 4))
+    code = """
+import dask, numpy as np
+view = volio.open_ds(sys.argv[1]).to_dask()
+print(dask.is_dask_collection(view), np.asarray(view[1, 2]).tolist(), (view + 1).sum().compute())
+"""
+    planning = {**os.environ, "DASK_ARRAY__QUERY_PLANNING": "True"}
+    run = run_script(code, tmp_path / "a.zarr", env=planning)
+    assert run.stdout.strip() == "True [20, 21, 22, 23] 300", run.stderr
 
 
 def test_a_painted_crop_keeps_its_place_on_the_chunk_grid(tmp_path):

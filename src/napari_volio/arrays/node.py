@@ -8,7 +8,7 @@ from typing import Any
 
 from napari_volio.arrays.headers import Header
 from napari_volio.arrays.sources.base import Source
-from napari_volio.errors import MetadataError, NotAVolumeError, parsing
+from napari_volio.errors import MetadataError, NotAVolumeError, reading_from
 from napari_volio.storage.forks import cached_property
 from napari_volio.storage.locations import Location, join_keys
 from napari_volio.storage.watching import Watch
@@ -57,7 +57,7 @@ class Node:
     def source(self) -> Source:
         if self.open_source is None:
             raise NotAVolumeError(f"{self.location} is a group, not an array")
-        with parsing(self.location, "the array's metadata"):
+        with reading_from(self.location, "the array's metadata"):
             return self.open_source()
 
     @cached_property

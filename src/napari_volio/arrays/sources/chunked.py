@@ -159,16 +159,19 @@ class Chunked(Leaf):
                 cache.discard(self._owner, indices)
 
     @contextmanager
-    def reading(self, part: Callable[[], str] = lambda: "its data") -> Iterator[None]:
-        """Name this dataset, and the part of it, in whatever error a codec or the disk raises."""
+    def reading(self, part: Callable[[], str] = lambda: "its voxels") -> Iterator[None]:
+        """Name this dataset, and the part of it, in the errors of a decoder or of the disk."""
         try:
             yield
-        except VolioError:
+        except VolioError as error:
+            if error.location is None and self.location is not None:
+                self.verify(insist=True)  # another dataset's chunks would not decode either
+                error.add_location(self.location, part())
             raise
-        except Exception as error:
-            self.verify(insist=True)  # another dataset's chunks would not decode either
-            cause = f"{part()} is damaged or unreadable: {error}"
-            raise CorruptDataError(f"{self.location}: {cause}") from error
+        except OSError as error:
+            self.verify(insist=True)
+            cause = f"Reading failed ({error.strerror or error}), in {part()}"
+            raise CorruptDataError(cause, self.location) from error
 
     def forget(self, box: Box | None) -> None:
         """The voxels in `box`, or anywhere, have changed."""
