@@ -12,16 +12,23 @@ from xml.etree.ElementTree import Element
 
 @dataclass(frozen=True, kw_only=True)
 class Header:
-    """The facts that any format may state. All of them are optional.
+    """The facts that any format may state about an array. All of them are optional.
+
+    A format fills in what its own header holds, and passes this to the array's `Node`. The array is
+    then placed by it, unless an attribute that takes precedence says otherwise. Leave out what the
+    file does not state, rather than giving a default.
+
+    Subclass this only for facts that a convention has to interpret, as `TiffHeader` does.
 
     Attributes
     ----------
     name
-        What users see as having placed the array. By default it is the name of the node's format.
+        The name under which users are told where the array's position came from. By default it is
+        the name of the node's format.
     axes
-        The names of the stored axes, slowest first: "t", "c", "z", "y" and "x".
+        A name for each stored axis, the slowest first, out of "t", "c", "z", "y" and "x".
     voxel_size
-        By the name of the axis.
+        The distance from one voxel to the next, by the name of the axis.
     translation
         The centre of voxel 0, by the name of the axis.
     units
@@ -30,6 +37,16 @@ class Header:
         Whether the last channel axis holds red, green, blue and perhaps alpha.
     members
         For an archive, the name of the file that each plane came from.
+
+    Examples
+    --------
+    A stack with planes 2 µm apart, and pixels of 0.5 µm:
+
+    >>> header = Header(
+    ...     axes=("z", "y", "x"),
+    ...     voxel_size={"z": 2, "y": 0.5, "x": 0.5},
+    ...     units=dict.fromkeys("zyx", "um"),
+    ... )
     """
 
     name: str = ""
@@ -65,7 +82,7 @@ class TiffHeader(Header):
 
 @dataclass(frozen=True, kw_only=True)
 class SpimDataHeader(Header):
-    """On the root of an HDF5 or N5 container that BigDataViewer's XML describes.
+    """The header of the root of an HDF5 or N5 container that BigDataViewer's XML describes.
 
     Attributes
     ----------

@@ -11,8 +11,15 @@ from napari_volio.storage.interrupts import interrupts_deferred
 
 Task = Callable[[], None]
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-REMOTE_REQUESTS = 16
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):  # a cluster job may be given only some of the cores
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+CORES = _usable_cores()
+REMOTE_REQUESTS = 16  # how many requests one read may have waiting for a server
 
 
 @per_process
@@ -21,38 +28,55 @@ def _pool() -> ThreadPoolExecutor:
 
 
 def run_all(tasks: Sequence[Task], workers: int = CORES) -> None:
-    """Run every task, stopping at the first error. Nothing is still running on return.
+    """Run tasks in parallel, and stop at the first error, which is raised here.
 
-    The caller works too, so a task may call this again without risking a deadlock. All tasks
-    see the caller's context variables.
+    Nothing is still running when this returns or raises. The calling thread takes tasks too, so a
+    task may call this again without risking a deadlock.
+
+    Parameters
+    ----------
+    tasks
+        Functions without arguments. They all see the caller's context variables.
+    workers
+        The most threads to use, including the calling one.
+
+    Examples
+    --------
+    >>> done = []
+    >>> run_all([lambda: done.append("a"), lambda: done.append("b")])
+    >>> sorted(done)
+    ['a', 'b']
     """
     queue = deque(tasks)
 
-    def drain() -> None:
+    def work_through_queue() -> None:
         try:
             while task := _take(queue):
                 task()
         finally:
-            queue.clear()
+            queue.clear()  # after an error, this stops the other threads
 
-    helpers: list[Future[None]] = []
+    extra_threads = min(workers, len(tasks)) - 1
+    futures: list[Future[None]] = []
     try:
-        if min(workers, len(tasks)) > 1:
-            with interrupts_deferred():  # or a helper could be started, and never waited for
-                for _ in range(min(workers, len(tasks)) - 1):
-                    helpers.append(_pool().submit(copy_context().run, drain))
-        drain()
+        if extra_threads > 0:
+            # Ctrl-C in between could leave a thread started, and never waited for.
+            with interrupts_deferred():
+                for _ in range(extra_threads):
+                    futures.append(_pool().submit(copy_context().run, work_through_queue))
+        work_through_queue()
     finally:
         queue.clear()
-        started = [helper for helper in helpers if not helper.cancel()]
+        started = [future for future in futures if not future.cancel()]
         if started:
             with interrupts_deferred():
                 wait(started)
-    for helper in started:
-        helper.result()
+    for future in started:
+        future.result()
 
 
 def _take(queue: deque[Task]) -> Task | None:
+    # Asking for the length first would race with the other threads.
     try:
         return queue.popleft()
     except IndexError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -24,47 +24,175 @@ from napari_volio.errors import (
     MetadataError,
     NotAVolumeError,
     VolioError,
+    decoding,
 )
 from napari_volio.storage.locations import Location
 
-Cut = tuple[Index, Box, Box]
+_Cut = tuple[Index, Box, Box]  # as `cut_into_cells` yields: index, in_chunk, in_box
 
-_BATCH_BYTES = 4 * limits.MIB
-_owners = itertools.count()
+_REAL_KINDS = "biuf"  # numpy's codes for booleans, signed and unsigned integers, and floats
+_READ_BATCH_BYTES = 4 * limits.MIB
+_PREFETCH_BATCH_BYTES = limits.MIB  # small, so that a visible read soon has the cores again
+_BATCHES_PER_WORKER = 2
+
+_cache_owners = itertools.count()
 _change_numbers = itertools.count(1)
 
 
 def voxel_dtype(dtype: DTypeLike, location: Location | None) -> np.dtype[Any]:
-    """`dtype` in native byte order, if it is one that a volume can have."""
-    parsed = np.dtype(dtype)
-    if parsed.kind not in "biuf":
-        raise NotAVolumeError(f"{location} holds {parsed}, not real numbers")
+    """Check the type that a file states for its voxels.
+
+    Parameters
+    ----------
+    dtype
+        As the file has it, such as ">u2" or "float32".
+    location
+        Names the dataset in errors.
+
+    Returns
+    -------
+    numpy.dtype
+        The type in native byte order.
+
+    Raises
+    ------
+    MetadataError
+        If it is no type at all.
+    NotAVolumeError
+        If it is not one of booleans, integers or floats.
+    """
+    if dtype is None:  # numpy would take that for float64
+        raise MetadataError("The data type is missing", location)
+    with decoding("The data type is unknown", location, raises=MetadataError):
+        parsed = np.dtype(dtype)
+    if parsed.kind not in _REAL_KINDS:
+        raise NotAVolumeError(f"The dataset holds {parsed}, not real numbers", location)
     return parsed.newbyteorder("=")
 
 
 def checked_shape(
     values: Iterable[Any], what: str, location: Location | None, minimum: int = 0
 ) -> Shape:
-    sizes = tuple(values)
-    if not all(isinstance(size, int | np.integer) and size >= minimum for size in sizes):
-        raise MetadataError(f"{location}: {what} {list(sizes)} is not a list of whole sizes")
-    if len(sizes) > limits.AXES or any(size > limits.AXIS_LENGTH for size in sizes):
-        raise LimitError(f"{location}: {what} {list(sizes)} has too many axes, or too long a one")
+    """Check a shape that a file states.
+
+    Parameters
+    ----------
+    values
+        As the file has them.
+    what
+        Names the shape in errors, such as "the chunk shape".
+    location
+        Names the dataset in errors.
+    minimum
+        The least length that an axis may have.
+
+    Returns
+    -------
+    Shape
+        Of Python's integers.
+
+    Raises
+    ------
+    MetadataError
+        If it is not a list of whole numbers from `minimum` up.
+    LimitError
+        If it has too many axes, or too long a one.
+    """
+    subject = what[:1].upper() + what[1:]
+    if isinstance(values, str | bytes | Mapping) or not np.iterable(values):
+        raise MetadataError(f"{subject} is {values!r:.80}, not a list of whole sizes", location)
+    sizes = list(values)
+    for size in sizes:
+        is_whole = isinstance(size, int | np.integer) and not isinstance(size, bool)
+        if not is_whole or size < minimum:
+            raise MetadataError(f"{subject} {sizes!r:.80} is not a list of whole sizes", location)
+    if len(sizes) > limits.AXES:
+        raise LimitError(f"{subject} has {len(sizes)} axes; the limit is {limits.AXES}", location)
+    if any(size > limits.AXIS_LENGTH for size in sizes):
+        raise LimitError(f"{subject} has an axis over the limit of 2^40 voxels", location)
     return tuple(map(int, sizes))
 
 
+def _checked_fill_value(value: Any, dtype: np.dtype[Any], location: Location | None) -> Voxels:
+    """Convert a fill value to an array without axes. A float may be rounded, and nothing else."""
+    if isinstance(value, np.ndarray | np.generic):
+        is_number = value.ndim == 0 and value.dtype.kind in _REAL_KINDS
+    elif isinstance(value, bool):
+        is_number = dtype.kind == "b"
+    else:
+        is_number = isinstance(value, int | float)
+    if not is_number:
+        raise MetadataError(f"The fill value is {value!r:.80}, not a number", location)
+
+    misfit = f"The fill value does not fit the type {dtype}"
+    with decoding(misfit, location, raises=MetadataError), np.errstate(over="raise"):
+        fill_value = np.array(value, dtype)
+    if dtype.kind != "f" and fill_value.item() != np.asarray(value).item():
+        raise MetadataError(misfit, location)
+    return fill_value
+
+
 class Chunked(Leaf):
-    """A subclass gives `load`, or replaces the tasks where it can address single rows.
+    """A leaf whose voxels come in a regular grid of chunks. A subclass gives `load`.
+
+    This class works out which chunks a read needs, loads them on all cores, and keeps them in the
+    cache. A format that can read single rows more cheaply may override `read_tasks` instead, and
+    then reads within `reading`. An array in a file subclasses `Stored`, which adds to this.
+
+    The arguments may come straight from a file, since they are checked here.
+
+    Parameters
+    ----------
+    location
+        Names the dataset in errors. None if it is not in a file.
+    shape
+        The number of voxels along each axis, the slowest axis first.
+    dtype
+        The type of a voxel, in any byte order.
+    chunks
+        The shape of a chunk, in the same order as `shape`.
+    fill_value
+        The number that fills a chunk that was never written.
 
     Attributes
     ----------
+    chunk_bytes
+        The size of one whole chunk, once it is decoded.
     last_change
         Rises whenever this leaf's voxels are known to have changed.
     last_change_anywhere
         The highest `last_change` of all leaves.
+
+    Raises
+    ------
+    MetadataError
+        If an argument is malformed, or they do not fit each other.
+    NotAVolumeError
+        If the voxels are not real numbers, or there are no axes.
+    LimitError
+        If the shape or a chunk is too large.
+
+    Examples
+    --------
+    >>> class Rows(Chunked):
+    ...     def load(self, indices):
+    ...         for row, _ in indices:
+    ...             if row == 0:
+    ...                 yield np.ones(self.chunks, self.dtype)
+    ...             elif row == 1:
+    ...                 yield None
+    ...             else:
+    ...                 raise CorruptDataError("The checksum is wrong")
+    >>> rows = Rows(Location("fly.lab"), (3, 4), "uint8", chunks=(1, 4), fill_value=9)
+    >>> rows[:2].tolist()
+    [[1, 1, 1, 1], [9, 9, 9, 9]]
+    >>> rows[2]
+    Traceback (most recent call last):
+    napari_volio.errors.CorruptDataError: The checksum is wrong, in chunk (2, 0): fly.lab
     """
 
-    last_change = last_change_anywhere = 0
+    last_change = 0
+    last_change_anywhere = 0
 
     def __init__(
         self,
@@ -78,89 +206,94 @@ class Chunked(Leaf):
         self.dtype = voxel_dtype(dtype, location)
         self.shape = checked_shape(shape, "the shape", location)
         self.chunks = checked_shape(chunks, "the chunk shape", location, minimum=1)
-        self.fill_value = np.array(fill_value, self.dtype)
+        self.fill_value = _checked_fill_value(fill_value, self.dtype, location)
         if not self.shape:
-            raise NotAVolumeError(f"{location} is a single value")
+            raise NotAVolumeError("The dataset is a single value", location)
         if len(self.chunks) != len(self.shape):
             raise MetadataError(
-                f"{location}: chunks {self.chunks} do not fit the shape {self.shape}"
+                f"The chunks {self.chunks} do not fit the shape {self.shape}", location
             )
         self.chunk_bytes = math.prod(self.chunks) * self.dtype.itemsize
         if self.chunk_bytes > limits.CHUNK_BYTES:
-            raise LimitError(f"{location}: one chunk of {self.chunks} is over the limit of 2 GiB")
+            raise LimitError(f"One chunk of {self.chunks} is over the limit of 2 GiB", location)
         self._register()
 
     def _register(self) -> None:
-        self._owner = next(_owners)
-        weakref.finalize(self, cache.release, self._owner).atexit = False
+        """Make this leaf known to its process. An unpickled copy does so again."""
+        self._owner = next(_cache_owners)
+        finalizer = weakref.finalize(self, cache.release, self._owner)
+        finalizer.atexit = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, last_change=0)
+        self.__dict__.update(state, last_change=0)  # each process numbers its own changes
         self._register()
 
     def load(self, indices: Sequence[Index]) -> Iterable[Voxels | None]:
-        """Decode chunks; None for an unwritten one. Edge chunks may be cut short or padded."""
+        """Read and decode some chunks. This is the method that a subclass gives.
+
+        Several threads call it at once, each with its own batch. So open the file here, and keep
+        no handle. Yield each chunk before decoding the next, so that an error names the right one.
+
+        Parameters
+        ----------
+        indices
+            The chunks' positions in the grid of chunks, not in voxels.
+
+        Yields
+        ------
+        ndarray or None
+            Exactly one for each index, in the same order. None is a chunk that was never written,
+            which reads as `fill_value`. An array has this leaf's `dtype` and the shape `chunks`. At
+            the edge of the volume it may instead be cut short, to the shape of its `cell_box`. The
+            cache keeps it as it is, so its buffer must not be used again.
+
+        Raises
+        ------
+        CorruptDataError
+            Raise this for a chunk that is damaged. Put `errors.decoding` around the call into a
+            codec, and check the size of the result, since nothing here does. Give no location: the
+            dataset and the chunk are added to the message. An `OSError` from the disk is turned
+            into this error too. Any other exception counts as a bug, and passes unchanged.
+        """
         raise NotImplementedError
 
     def verify(self, *, insist: bool = False) -> None:
-        """Raise unless what was just read belongs to the dataset that was opened.
+        """Check that what was just read belongs to the dataset that was opened.
 
-        A server is asked only now and then, unless the caller would `insist`.
+        This is called after each batch of chunks. It does nothing here, and `Stored` overrides it.
+
+        Parameters
+        ----------
+        insist
+            Whether to ask a server even if it was asked a moment ago.
+
+        Raises
+        ------
+        ConflictError
+            If the dataset has been changed or replaced.
+        PathNotFoundError
+            If it is gone.
         """
-
-    def release(self) -> None:
-        cache.release(self._owner)
-        super().release()
-
-    def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
-        missing = []
-        # No list of all the cuts: thousands of live tuples a step set off full garbage collections.
-        for item in cut_into_cells(box, self.chunks):
-            index, in_chunk, in_box = item
-            chunk = cache.find(self._owner, index) if cached else None
-            if chunk is None:
-                missing.append(item)
-            else:
-                out[in_box] = chunk[in_chunk]
-        return [partial(self._fetch, batch, out, cached) for batch in self._batches(missing)]
-
-    def prefetch_tasks(self, box: Box) -> list[Task]:
-        missing = self._uncached(cut_into_cells(box, self.chunks))
-        return [partial(self._prefetch, batch) for batch in self._batches(missing, limits.MIB)]
-
-    def _uncached(self, cuts: Iterable[Cut]) -> list[Cut]:
-        return [item for item in cuts if cache.find(self._owner, item[0]) is None]
-
-    def _batches(self, cuts: list[Cut], nbytes: int = _BATCH_BYTES) -> list[list[Cut]]:
-        size = max(1, min(nbytes // self.chunk_bytes, len(cuts) // (2 * self.workers)))
-        return [cuts[start : start + size] for start in range(0, len(cuts), size)]
-
-    def _prefetch(self, cuts: list[Cut]) -> None:
-        if missing := self._uncached(cuts):
-            self._fetch(missing, None, cached=True)
-
-    def _fetch(self, cuts: list[Cut], out: Voxels | None, cached: bool) -> None:
-        last_change = self.last_change
-        indices = [index for index, _, _ in cuts]
-        blank = np.broadcast_to(self.fill_value, self.chunks)
-        chunks: list[Voxels] = []
-        with self.reading(lambda: f"chunk {indices[min(len(chunks), len(indices) - 1)]}"):
-            for loaded, (_, in_chunk, in_box) in zip(self.load(indices), cuts, strict=True):
-                chunk = blank if loaded is None else loaded
-                if out is not None:
-                    out[in_box] = chunk[in_chunk]
-                chunks.append(chunk)
-        # A dataset that is gone looks just like one with unwritten chunks.
-        self.verify(insist=any(chunk is blank for chunk in chunks))
-        if cached:
-            for index, chunk in zip(indices, chunks, strict=True):
-                cache.add(self._owner, index, chunk)
-            if last_change != self.last_change:  # what we read may already be out of date
-                cache.discard(self._owner, indices)
 
     @contextmanager
     def reading(self, part: Callable[[], str] = lambda: "its voxels") -> Iterator[None]:
-        """Name this dataset, and the part of it, in the errors of a decoder or of the disk."""
+        """Name this dataset, and the part of it, in the errors of a decoder or of the disk.
+
+        `load` already runs within this. Use it around any other code that reads voxels. Errors that
+        name a file already, and bugs, pass unchanged.
+
+        Parameters
+        ----------
+        part
+            Says what was being read, such as "shard (0, 1)". It is called only after an error.
+
+        Raises
+        ------
+        CorruptDataError
+            In place of an `OSError` that is not ours.
+        ConflictError, PathNotFoundError
+            Instead, if the read failed because the dataset has been replaced or removed.
+        """
         try:
             yield
         except VolioError as error:
@@ -173,16 +306,21 @@ class Chunked(Leaf):
             cause = f"Reading failed ({error.strerror or error}), in {part()}"
             raise CorruptDataError(cause, self.location) from error
 
-    def forget(self, box: Box | None) -> None:
-        """The voxels in `box`, or anywhere, have changed."""
-        self.last_change = Chunked.last_change_anywhere = next(_change_numbers)
-        if box is None:
-            cache.release(self._owner)
-        else:
-            cache.discard(self._owner, (index for index, _, _ in cut_into_cells(box, self.chunks)))
-
     def padded(self, values: Voxels, shape: Shape | None = None) -> Voxels:
-        """An edge chunk at full size."""
+        """Bring a chunk at the edge of the volume to full size.
+
+        Parameters
+        ----------
+        values
+            The part of the chunk that lies within the volume.
+        shape
+            The full size. By default it is `chunks`.
+
+        Returns
+        -------
+        ndarray
+            `values` itself if it has that size, or else a copy that is padded with `fill_value`.
+        """
         shape = shape or self.chunks
         if values.shape == shape:
             return values
@@ -190,11 +328,104 @@ class Chunked(Leaf):
         full[whole_box(values.shape)] = values
         return full
 
+    def forget(self, box: Box | None) -> None:
+        """Note that voxels have changed, and drop their chunks from the cache.
+
+        Parameters
+        ----------
+        box
+            Where they have changed. None if that may be anywhere.
+        """
+        change = next(_change_numbers)
+        self.last_change = change
+        Chunked.last_change_anywhere = change
+        if box is None:
+            cache.release(self._owner)
+        else:
+            cache.discard(self._owner, (index for index, _, _ in cut_into_cells(box, self.chunks)))
+
+    def release(self) -> None:
+        cache.release(self._owner)
+        super().release()
+
+    def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
+        missing = []
+        # Only the missing cuts are kept. Thousands of live tuples at each step of a slider would
+        # set off full garbage collections.
+        for cut in cut_into_cells(box, self.chunks):
+            index, in_chunk, in_box = cut
+            chunk = cache.find(self._owner, index) if cached else None
+            if chunk is None:
+                missing.append(cut)
+            else:
+                out[in_box] = chunk[in_chunk]
+        batches = self._batches(missing, _READ_BATCH_BYTES)
+        return [partial(self._fetch, batch, out, cached) for batch in batches]
+
+    def prefetch_tasks(self, box: Box) -> list[Task]:
+        missing = self._uncached(cut_into_cells(box, self.chunks))
+        batches = self._batches(missing, _PREFETCH_BATCH_BYTES)
+        return [partial(self._prefetch, batch) for batch in batches]
+
+    def _uncached(self, cuts: Iterable[_Cut]) -> list[_Cut]:
+        missing = []
+        for cut in cuts:
+            index, _, _ = cut
+            if cache.find(self._owner, index) is None:
+                missing.append(cut)
+        return missing
+
+    def _batches(self, cuts: list[_Cut], most_bytes: int) -> list[list[_Cut]]:
+        """Group chunks, so that small ones share the cost of a task but all workers have some."""
+        by_bytes = most_bytes // self.chunk_bytes
+        by_workers = len(cuts) // (_BATCHES_PER_WORKER * self.workers)
+        size = max(1, min(by_bytes, by_workers))
+        return [cuts[start : start + size] for start in range(0, len(cuts), size)]
+
+    def _prefetch(self, cuts: list[_Cut]) -> None:
+        if missing := self._uncached(cuts):  # a visible read may have loaded some meanwhile
+            self._fetch(missing, None, cached=True)
+
+    def _fetch(self, cuts: list[_Cut], out: Voxels | None, cached: bool) -> None:
+        """Load a batch of chunks, copy their shares to `out` if there is one, and cache them."""
+        change_before = self.last_change
+        indices = [index for index, _, _ in cuts]
+        blank = np.broadcast_to(self.fill_value, self.chunks)
+        chunks: list[Voxels] = []
+
+        def current_chunk() -> str:
+            position = min(len(chunks), len(indices) - 1)
+            return f"chunk {indices[position]}"
+
+        with self.reading(current_chunk):
+            for loaded, (_, in_chunk, in_box) in zip(self.load(indices), cuts, strict=True):
+                chunk = blank if loaded is None else loaded
+                if out is not None:
+                    out[in_box] = chunk[in_chunk]
+                chunks.append(chunk)
+        # A dataset that is gone looks just like one with unwritten chunks.
+        self.verify(insist=any(chunk is blank for chunk in chunks))
+        if cached:
+            for index, chunk in zip(indices, chunks, strict=True):
+                cache.add(self._owner, index, chunk)
+            if self.last_change != change_before:  # what we read may already be out of date
+                cache.discard(self._owner, indices)
+
 
 class Computed(Wrapper, Chunked):
-    """Chunks that are computed from `base`, and forgotten when anything under it changes."""
+    """Chunks that are computed from another source. A subclass gives `load`.
 
-    why_read_only = "a computed level cannot be written"
+    They are cached like stored chunks, and dropped when anything under the base changes.
+
+    Parameters
+    ----------
+    base
+        What they are computed from. They have its type.
+    shape, chunks
+        The shape of the result, and that of its chunks.
+    """
+
+    why_read_only = "A computed level cannot be written"
 
     def __init__(self, base: Source, shape: Shape, chunks: Shape):
         self.base = base
@@ -209,18 +440,19 @@ class Computed(Wrapper, Chunked):
         return (0,) * self.ndim
 
     def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
-        self._catch_up()
+        self._forget_if_outdated()
         return super().read_tasks(box, out, cached)
 
     def prefetch_tasks(self, box: Box) -> list[Task]:
-        self._catch_up()
+        self._forget_if_outdated()
         return super().prefetch_tasks(box)
 
-    def _catch_up(self) -> None:
-        now = Chunked.last_change_anywhere
-        if now == self._up_to_date_at:
+    def _forget_if_outdated(self) -> None:
+        latest_change = Chunked.last_change_anywhere
+        if latest_change == self._up_to_date_at:  # the usual case, which needs no walk
             return
-        under = (source for source in self.base.walk() if isinstance(source, Chunked))
-        if any(source.last_change > self._up_to_date_at for source in under):
-            self.forget(None)
-        self._up_to_date_at = now
+        for source in self.base.walk():
+            if isinstance(source, Chunked) and source.last_change > self._up_to_date_at:
+                self.forget(None)
+                break
+        self._up_to_date_at = latest_change

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 from napari_volio.errors import (
@@ -24,22 +23,23 @@ from napari_volio.storage.forks import ThreadLock
 from napari_volio.storage.locations import Location
 from napari_volio.storage.watching import Watch
 
-SERVER_TRUSTED_SECONDS = 5.0
+_SERVER_TRUSTED_SECONDS = 5.0
 
 
 class Identity:
-    """Says when to compare a dataset with what it was, and raises if it differs.
+    """Decides when to compare a dataset with what it was, and raises if it differs.
 
     Parameters
     ----------
     location
         Names the dataset in errors.
     watch
-        Over the files that the dataset was described by.
+        Watches the files that describe the dataset.
     """
 
     def __init__(self, location: Location, watch: Watch):
-        self.location, self.watch = location, watch
+        self.location = location
+        self.watch = watch
         self._looked_at = time.monotonic()
         self._one_request = ThreadLock()
 
@@ -47,38 +47,53 @@ class Identity:
         return {**self.__dict__, "_looked_at": -math.inf}  # another machine has another clock
 
     def verify(self, is_unchanged: Callable[[], bool], insist: bool) -> None:
-        """Call `is_unchanged`, which opens the dataset again, if its files have changed.
+        """Compare the dataset with what it was, if the watched files have changed.
+
+        Parameters
+        ----------
+        is_unchanged
+            Opens the dataset again, and compares it.
+        insist
+            Whether to ask a server even if it has answered in the last few seconds. Local files are
+            always looked at.
 
         Raises
         ------
         ConflictError
-            If that says no, or if what is there now does not open.
+            If it differs, or if what is there does not open.
+        PathNotFoundError
+            If it is gone.
         """
-        asked_at = time.monotonic()
-        trusted = 0 if insist else SERVER_TRUSTED_SECONDS
-        if self.watch.is_costly and self._looked_at > asked_at - trusted:
+        if not self.watch.is_costly:
+            # A file is never looked at under a lock, since its writer may be the one who waits.
+            self._look(is_unchanged)
             return
-        # Threads that wait for a server share one answer. A file is never looked at under a
-        # lock, since its writer may be the one who is waiting.
-        with self._one_request if self.watch.is_costly else nullcontext():
-            if self.watch.is_costly and self._looked_at > asked_at - trusted:
-                return
-            started = time.monotonic()
-            renewed = self.watch.look_again()
-            if renewed is not None:
-                self._compare(is_unchanged)
-                self.watch = renewed
-            self._looked_at = started
+        trusted_after = time.monotonic() - (0 if insist else _SERVER_TRUSTED_SECONDS)
+        if self._looked_at > trusted_after:
+            return
+        with self._one_request:
+            if self._looked_at <= trusted_after:  # threads that wait here share one answer
+                self._look(is_unchanged)
+
+    def _look(self, is_unchanged: Callable[[], bool]) -> None:
+        started = time.monotonic()
+        renewed = self.watch.look_again()
+        if renewed is not None:
+            self._compare(is_unchanged)
+            self.watch = renewed
+        self._looked_at = started
 
     def _compare(self, is_unchanged: Callable[[], bool]) -> None:
-        conflict = ConflictError(f"{self.location} has been replaced or changed; open it again")
+        conflict = ConflictError(
+            "The dataset has been replaced or changed", self.location, "Please open it again."
+        )
         try:
             with without_warnings():
                 unchanged = is_unchanged()
         except (BusyError, PathNotFoundError, RemoteError):
-            raise
+            raise  # these say nothing about a replacement
         except FileNotFoundError as error:
-            raise PathNotFoundError(f"{self.location} is no longer there") from error
+            raise PathNotFoundError("The dataset is no longer there", self.location) from error
         except VolioError as error:
             raise conflict from error
         if not unchanged:
@@ -90,8 +105,10 @@ class PlacementGuard(Identity):
 
     Parameters
     ----------
+    location, watch
+        As for `Identity`.
     place
-        Compares equal for the same place.
+        Where the level lies, as a value that `==` compares.
     place_now
         Opens the level again, and gives its place. It must pickle.
     """
@@ -100,8 +117,20 @@ class PlacementGuard(Identity):
         self, location: Location, watch: Watch, place: object, place_now: Callable[[], object]
     ):
         super().__init__(location, watch)
-        self._place, self._place_now = place, place_now
+        self._place = place
+        self._place_now = place_now
 
     def check(self, insist: bool) -> None:
-        """Raise `ConflictError` if the level lies elsewhere now."""
+        """Check that the level still lies where it did.
+
+        Parameters
+        ----------
+        insist
+            As for `verify`.
+
+        Raises
+        ------
+        ConflictError
+            If it lies elsewhere.
+        """
         self.verify(lambda: self._place_now() == self._place, insist)

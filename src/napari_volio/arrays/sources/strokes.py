@@ -1,12 +1,13 @@
 """Brush strokes: edits that are held in memory, over a source that stays untouched.
 
-napari paints single voxels by one index array for each axis, which dask cannot. Such points are
-taken a chunk at a time, since the box around them may be the whole volume.
+napari also addresses single voxels, by one index array for each axis, which dask cannot do. Such
+points are taken a chunk at a time, since the box around them may be the whole volume.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,34 +16,65 @@ from napari_volio.arrays.boxes import Box, Index, Shape, cell_box, clip_shape, c
 from napari_volio.arrays.sources.base import Overlay, Source, Voxels
 from napari_volio.arrays.threads import Task
 
-_TILE = 128
+Points = tuple[Voxels, ...]  # an array of indices for each axis, all of one shape
+
+_TILE_SIDE = 128
 
 
 class Painted(Overlay):
-    """Immutable: an edit gives a new one, so that earlier slices and copies keep their voxels."""
+    """A source with some of its tiles replaced by edited copies. `with_strokes` makes one.
 
-    why_read_only = "brush strokes are held in memory; export the layer to store them"
+    It never changes. An edit gives a new one, so that earlier slices and copies keep their voxels.
+
+    Parameters
+    ----------
+    base
+        The voxels under the strokes.
+    tiles
+        The edited tiles, by their position in the grid of tiles.
+
+    Attributes
+    ----------
+    tile_shape
+        A square within one plane.
+    """
+
+    why_read_only = "Brush strokes are held in memory, so export the layer to store them"
 
     def __init__(self, base: Source, tiles: Mapping[Index, Voxels]):
         super().__init__(base)
         self.tiles = tiles
-        self.tile_shape = clip_shape((*[1] * base.ndim, _TILE, _TILE)[-base.ndim :], base.shape)
+        tile_shape = [_TILE_SIDE if axis >= base.ndim - 2 else 1 for axis in range(base.ndim)]
+        self.tile_shape = clip_shape(tile_shape, base.shape)
 
     def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
-        def fill() -> None:
-            self.base.read_into(box, out, cached)
-            for index, in_tile, in_box in cut_into_cells(box, self.tile_shape):
-                if index in self.tiles:
-                    out[in_box] = self.tiles[index][in_tile]
+        return [partial(self._read_with_tiles, box, out, cached)]
 
-        return [fill]
+    def _read_with_tiles(self, box: Box, out: Voxels, cached: bool) -> None:
+        self.base.read_into(box, out, cached)
+        for index, in_tile, in_box in cut_into_cells(box, self.tile_shape):
+            if index in self.tiles:
+                out[in_box] = self.tiles[index][in_tile]
 
 
 def with_strokes(source: Source, strokes: Iterable[tuple[Box, Voxels]]) -> Painted:
-    """`source` with each stroke's values in its box."""
+    """Paint on a source, in memory.
+
+    Parameters
+    ----------
+    source
+        It may have been painted on already, and is left as it is.
+    strokes
+        Boxes, each with all its new values.
+
+    Returns
+    -------
+    Painted
+        It holds a copy only of those tiles that a stroke has changed.
+    """
     before = source if isinstance(source, Painted) else Painted(source, {})
     tiles = dict(before.tiles)
-    after = Painted(before.base, tiles)
+    after = Painted(before.base, tiles)  # it shares `tiles`, so each stroke sees those before it
     for box, values in strokes:
         for index, in_tile, in_box in cut_into_cells(box, after.tile_shape):
             tile = after.read(cell_box(index, after.tile_shape, after.shape), cached=True)
@@ -52,51 +84,99 @@ def with_strokes(source: Source, strokes: Iterable[tuple[Box, Voxels]]) -> Paint
     return after
 
 
-Points = tuple[Voxels, ...]
-
-
 def parse_points(key: Any, shape: Shape) -> Points | None:
-    """`key` as non-negative index arrays of one shape. None for any other kind of index."""
+    """Recognise a numpy index that has an array of integers for each axis.
+
+    Parameters
+    ----------
+    key, shape
+        What stands between the brackets, and the shape of the array.
+
+    Returns
+    -------
+    Points or None
+        The arrays, broadcast to one shape and without negative indices. None for any other kind of
+        index, and for an array with one axis, which dask can index by itself.
+
+    Raises
+    ------
+    IndexError
+        If a point is outside the array.
+    """
     if not isinstance(key, tuple) or len(key) != len(shape) or len(shape) < 2:
         return None
     if not all(isinstance(item, np.ndarray) and item.dtype.kind in "iu" for item in key):
         return None
     points = []
-    for item, size in zip(np.broadcast_arrays(*key), shape, strict=True):
-        if item.size and not -size <= int(item.min()) <= int(item.max()) < size:
-            raise IndexError(f"an index is outside the shape {shape}")
-        points.append(item.astype(np.int64) % max(size, 1))
+    for indices, size in zip(np.broadcast_arrays(*key), shape, strict=True):
+        if indices.size and not -size <= int(indices.min()) <= int(indices.max()) < size:
+            raise IndexError(f"An index is outside the shape {shape}")
+        points.append(indices.astype(np.int64) % max(size, 1))
     return tuple(points)
 
 
 def _by_chunk(points: Points, chunks: Shape) -> Iterator[tuple[Voxels, Box, Points]]:
-    """For each chunk with points in it: which they are, the box around them, and where in that."""
-    flat = np.stack([item.ravel() for item in points])
-    if not flat.size:
+    """Group points by chunk. Yield their numbers, the box around them, and their places in it."""
+    coordinates = np.stack([indices.ravel() for indices in points])  # a column for each point
+    if not coordinates.size:
         return
-    cells = flat // np.array(chunks)[:, None]
-    order = np.lexsort(cells)  # it is stable, so of two values for one voxel the later still wins
-    firsts = np.flatnonzero(np.diff(cells[:, order]).any(axis=0)) + 1
-    for members in np.split(order, firsts):
-        inside = flat[:, members]
-        low, high = inside.min(axis=1), inside.max(axis=1) + 1
-        yield members, tuple(map(slice, low.tolist(), high.tolist())), tuple(inside - low[:, None])
+    chunk_indices = coordinates // np.array(chunks)[:, None]
+    # The sort is stable, so of two values for one voxel the later still wins.
+    order = np.lexsort(chunk_indices)
+    next_is_elsewhere = np.diff(chunk_indices[:, order]).any(axis=0)
+    group_starts = np.flatnonzero(next_is_elsewhere) + 1
+    for numbers in np.split(order, group_starts):
+        group = coordinates[:, numbers]
+        start = group.min(axis=1)
+        stop = group.max(axis=1) + 1
+        box = tuple(map(slice, start.tolist(), stop.tolist()))
+        yield numbers, box, tuple(group - start[:, None])
 
 
 def read_points(
     read: Callable[[Box], Voxels], points: Points, chunks: Shape, dtype: np.dtype[Any]
 ) -> Voxels:
-    """The voxels at `points`, from a function that reads a box."""
+    """Read single voxels.
+
+    Parameters
+    ----------
+    read
+        A function that reads a box.
+    points
+        As `parse_points` gives them.
+    chunks, dtype
+        Those of the array that is read.
+
+    Returns
+    -------
+    ndarray
+        The values, in the shape of the index arrays.
+    """
     values = np.empty(points[0].size, dtype)
-    for members, box, in_box in _by_chunk(points, chunks):
-        values[members] = read(box)[in_box]
+    for numbers, box, in_box in _by_chunk(points, chunks):
+        values[numbers] = read(box)[in_box]
     return values.reshape(points[0].shape)
 
 
 def strokes_at_points(source: Source, points: Points, value: Any) -> Iterator[tuple[Box, Voxels]]:
-    """Boxes of `source` that together have `value` at `points`."""
+    """Turn an assignment to single voxels into strokes for `with_strokes`.
+
+    Parameters
+    ----------
+    source
+        What is painted on.
+    points
+        As `parse_points` gives them.
+    value
+        One value for all of them, or one for each.
+
+    Yields
+    ------
+    tuple
+        A box around the points in one chunk, and all its voxels with those points changed.
+    """
     values = np.broadcast_to(np.asarray(value, source.dtype), points[0].shape).ravel()
-    for members, box, in_box in _by_chunk(points, source.chunks):
+    for numbers, box, in_box in _by_chunk(points, source.chunks):
         block = source.read(box, cached=True)
-        block[in_box] = values[members]
+        block[in_box] = values[numbers]
         yield box, block

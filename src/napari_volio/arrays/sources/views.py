@@ -28,7 +28,13 @@ from napari_volio.arrays.sources.identity import PlacementGuard
 
 
 class View(Wrapper):
-    """The same voxels as `base`, for subclasses to vary."""
+    """The same voxels as another source. Each subclass varies that in one way.
+
+    Parameters
+    ----------
+    base
+        The other source. Reads and writes go straight to its leaves.
+    """
 
     def __init__(self, base: Source):
         super().__init__(base)
@@ -39,11 +45,23 @@ class View(Wrapper):
 
 
 class OpenedLevel(View):
-    """A level of a volume as it was opened: it knows where it is from, and where it was placed."""
+    """A level of a volume as it was opened, which notices if its position changes in the file.
+
+    Parameters
+    ----------
+    base
+        Its voxels.
+    origin
+        Where it was opened from.
+    guard
+        Knows where it was placed.
+    """
 
     def __init__(self, base: Source, origin: Origin, guard: PlacementGuard):
         super().__init__(base)
-        self.origin, self.disk_paths, self.guard = origin, origin.disk_paths, guard
+        self.origin = origin
+        self.disk_paths = origin.disk_paths
+        self.guard = guard
 
     def pieces(self, box: Box, values: Voxels) -> Iterator[Piece]:
         for piece in self.base.pieces(box, values):
@@ -53,13 +71,31 @@ class OpenedLevel(View):
 
 
 class ReadOnly(View):
+    """A source that refuses writes.
+
+    Parameters
+    ----------
+    base
+        Its voxels.
+    reason
+        The cause of the `ReadOnlyError`, unless the base has a reason of its own.
+    """
+
     def __init__(self, base: Source, reason: str):
         super().__init__(base)
         self.why_read_only = base.why_read_only or reason
 
 
 class Reinterpreted(View):
-    """The same bits as another type of equal size."""
+    """The same bits, taken as another type.
+
+    Parameters
+    ----------
+    base
+        Its voxels.
+    dtype
+        A type of the same size as the base's.
+    """
 
     def __init__(self, base: Source, dtype: DTypeLike):
         super().__init__(base)
@@ -69,8 +105,8 @@ class Reinterpreted(View):
         return self.base.pieces(box, values.view(self.base.dtype))
 
 
-class Window(View):
-    """`box` of the base, padded with 0 where it reaches outside."""
+class _Window(View):
+    """The view that `window` makes."""
 
     def __init__(self, base: Source, box: Box):
         super().__init__(base)
@@ -79,8 +115,8 @@ class Window(View):
 
     @property
     def chunk_phase(self) -> Index:
-        columns = zip(self.start, self.base.chunk_phase, self.chunks, strict=True)
-        return tuple((start + phase) % size for start, phase, size in columns)
+        per_axis = zip(self.start, self.base.chunk_phase, self.chunks, strict=True)
+        return tuple((start + phase) % size for start, phase, size in per_axis)
 
     def pieces(self, box: Box, values: Voxels) -> Iterator[Piece]:
         wanted = shifted(box, self.start)
@@ -90,55 +126,125 @@ class Window(View):
 
 
 def window(base: Source, box: Box) -> Source:
-    return base if box == whole_box(base.shape) else Window(base, box)
+    """Crop or pad a source, lazily.
 
+    Parameters
+    ----------
+    base, box
+        The source, and the box of it to show. Where that reaches outside, it reads as 0.
 
-class Rearranged(View):
-    """Axis i is the base's axis `order[i]`, or new and of length 1 where that is None.
-
-    Base axes left out of `order` are held at their index in `fixed`, by default 0.
+    Returns
+    -------
+    Source
+        `base` itself, if the box is the whole of it.
     """
+    return base if box == whole_box(base.shape) else _Window(base, box)
+
+
+class _Rearranged(View):
+    """The view that `rearranged` makes."""
 
     def __init__(self, base: Source, order: Sequence[int | None], fixed: Mapping[int, int]):
         super().__init__(base)
         self.order = tuple(order)
         self.fixed = {axis: fixed.get(axis, 0) for axis in range(base.ndim) if axis not in order}
-        self.shape = self._pick(base.shape, 1)
-        self.chunks = self._pick(base.chunks, 1)
+        self.shape = self._in_order(base.shape, for_new_axis=1)
+        self.chunks = self._in_order(base.chunks, for_new_axis=1)
 
-    def _pick(self, values: Sequence[int], new: int) -> Shape:
-        return tuple(new if axis is None else values[axis] for axis in self.order)
+    def _in_order(self, values: Sequence[int], for_new_axis: int) -> Shape:
+        return tuple(for_new_axis if axis is None else values[axis] for axis in self.order)
 
     @property
     def chunk_phase(self) -> Index:
-        return self._pick(self.base.chunk_phase, 0)
+        return self._in_order(self.base.chunk_phase, for_new_axis=0)
 
     def pieces(self, box: Box, values: Voxels) -> Iterator[Piece]:
-        spans = {axis: span for axis, span in zip(self.order, box, strict=True) if axis is not None}
-        key: list[Any] = [0 if axis is None else slice(None) for axis in self.order]
-        values = values[(*key, *[None] * len(self.fixed))]
-        spans |= {axis: slice(at, at + 1) for axis, at in self.fixed.items()}
-        positions = np.argsort(list(spans))
+        # `key` drops the new axes from `values`, and appends one for each fixed axis. What is left
+        # are the base's axes, in the order in which they are entered in `spans`.
+        key: list[Any] = []
+        spans: dict[int, slice] = {}
+        for axis, span in zip(self.order, box, strict=True):
+            if axis is None:
+                key.append(0)
+            else:
+                key.append(slice(None))
+                spans[axis] = span
+        for axis, at in self.fixed.items():
+            key.append(np.newaxis)
+            spans[axis] = slice(at, at + 1)
         base_box = tuple(spans[axis] for axis in range(self.base.ndim))
-        return self.base.pieces(base_box, values.transpose(positions))
+        base_values = values[tuple(key)].transpose(np.argsort(list(spans)))
+        return self.base.pieces(base_box, base_values)
 
 
 def rearranged(
     base: Source, order: Sequence[int | None], fixed: Mapping[int, int] | None = None
 ) -> Source:
-    unchanged = tuple(order) == tuple(range(base.ndim))
-    return base if unchanged else Rearranged(base, order, fixed or {})
+    """Reorder, add or drop the axes of a source, lazily.
+
+    Parameters
+    ----------
+    base
+        The source.
+    order
+        For each axis of the result, the base's axis that it is, or None for a new one of length 1.
+    fixed
+        The index at which to hold each of the base's axes that `order` leaves out. By default, 0.
+
+    Returns
+    -------
+    Source
+        `base` itself, if nothing changes.
+
+    Examples
+    --------
+    >>> from napari_volio import Array, Roi
+    >>> source = Array(np.zeros((2, 3, 4)), Roi((0, 0), (3, 4)), (1, 1)).source
+    >>> rearranged(source, [None, 2, 1], fixed={0: 1}).shape
+    (1, 4, 3)
+    """
+    if tuple(order) == tuple(range(base.ndim)):
+        return base
+    return _Rearranged(base, order, fixed or {})
 
 
 def with_axes(base: Source, axes: Sequence[str], wanted: Sequence[str]) -> Source:
-    """`base`, whose axes are called `axes`, in the order `wanted`. Missing ones get length 1."""
+    """Rearrange a source by the names of its axes.
+
+    Parameters
+    ----------
+    base, axes
+        The source, and the name of each of its axes.
+    wanted
+        The axes of the result. One that the base lacks gets length 1, and one of the base's that is
+        not wanted is held at index 0.
+
+    Returns
+    -------
+    Source
+    """
     return rearranged(base, [axes.index(axis) if axis in axes else None for axis in wanted])
 
 
 class Mosaic(Source):
-    """A grid of sources, each opened when first read: stacked files, tiles, or a plate's wells.
+    """A grid of sources, such as stacked files, tiles or the wells of a plate.
 
-    `sample` gives the shape of a cell. `open_cell` returns None for a gap, and must pickle.
+    Each is opened when it is first read, and is cropped or padded to the shape of a cell.
+
+    Parameters
+    ----------
+    sample
+        One of the sources. It gives the shape of a cell, the type and the chunks.
+    grid
+        The number of cells along each axis.
+    open_cell
+        A function from a position in the grid to its source, or to None for a gap, which reads as
+        0. It must pickle.
+
+    Attributes
+    ----------
+    cell
+        The shape of a cell.
     """
 
     def __init__(self, sample: Source, grid: Shape, open_cell: Callable[[Index], Source | None]):
@@ -156,6 +262,7 @@ class Mosaic(Source):
     def pieces(self, box: Box, values: Voxels) -> Iterator[Piece]:
         for index, in_cell, in_box in cut_into_cells(box, self.cell):
             if index not in self._cells:
+                # If two threads open a cell at once, both go on with the same source.
                 self._cells.setdefault(index, self._open_cell(index))
             cell = self._cells[index]
             if cell is not None:
@@ -163,38 +270,73 @@ class Mosaic(Source):
 
     @property
     def inputs(self) -> Sequence[Source]:
-        return [cell for cell in list(self._cells.values()) if cell is not None]
+        cells = list(self._cells.values())  # a copy, since another thread may be opening one
+        return [cell for cell in cells if cell is not None]
 
 
 def trace_views(source: Source) -> tuple[Shape, list[int], list[int | None]]:
-    """The shape of what lies under all views, `source`'s start in it, and its axes there."""
+    """Find where a source lies in the data under all its views and overlays.
+
+    Parameters
+    ----------
+    source
+        Such as a crop of one channel.
+
+    Returns
+    -------
+    shape : Shape
+        The shape of that data.
+    start : list of int
+        The voxel of that data at which the source starts.
+    axes : list of int or None
+        For each axis of the source, the data's axis that it is. None for one that a view has added.
+    """
     if not isinstance(source, View | Overlay):
         return source.shape, [0] * source.ndim, list(range(source.ndim))
-    shape, start, axes = trace_views(source.base)
-    moves: dict[int, int] = {}
-    if isinstance(source, Window):
+    shape, start, base_axes = trace_views(source.base)
+    axes = base_axes
+    moves: dict[int, int] = {}  # how far into its base the source starts, by the base's axis
+    if isinstance(source, _Window):
         moves = dict(enumerate(source.start))
-    elif isinstance(source, Rearranged):
+    elif isinstance(source, _Rearranged):
         moves = source.fixed
-    for axis, by in moves.items():
-        if (under := axes[axis]) is not None:
-            start[under] += by
-    if isinstance(source, Rearranged):
-        axes = [None if axis is None else axes[axis] for axis in source.order]
+        axes = [None if axis is None else base_axes[axis] for axis in source.order]
+    for base_axis, distance in moves.items():
+        data_axis = base_axes[base_axis]
+        if data_axis is not None:
+            start[data_axis] += distance
     return shape, start, axes
 
 
 def box_within(part: Source, stored: Source) -> Box | None:
-    """None if their data differs in shape, or their axes are in another order."""
+    """Find which voxels of one view another view of the same dataset shows.
+
+    Parameters
+    ----------
+    part
+        Such as a layer's crop of one channel.
+    stored
+        Such as the whole level. It may have been opened separately.
+
+    Returns
+    -------
+    Box or None
+        A box of `stored`. None if the data under the two differs in shape, if their axes are in
+        another order, or if `part` is empty or reaches outside `stored`.
+    """
     shape, start, axes = trace_views(part)
     stored_shape, stored_start, stored_axes = trace_views(stored)
-    own = [axis for axis in axes if axis is not None]
-    if shape != stored_shape or own != [axis for axis in stored_axes if axis in own]:
+    data_axes = [axis for axis in axes if axis is not None]
+    in_stored_order = [axis for axis in stored_axes if axis in data_axes]
+    if shape != stored_shape or data_axes != in_stored_order:
         return None
     lengths = dict(zip(axes, part.shape, strict=True))
-    begins = [0 if axis is None else start[axis] - stored_start[axis] for axis in stored_axes]
-    box = tuple(
-        slice(begin, begin + (1 if axis is None else lengths.get(axis, 1)))
-        for begin, axis in zip(begins, stored_axes, strict=True)
-    )
+    spans = []
+    for axis in stored_axes:
+        if axis is None:
+            spans.append(slice(0, 1))
+        else:
+            begin = start[axis] - stored_start[axis]
+            spans.append(slice(begin, begin + lengths.get(axis, 1)))
+    box = tuple(spans)
     return box if overlap(box, whole_box(stored.shape)) == box else None
