@@ -1,5 +1,7 @@
 """The one cache of decoded chunks, shared by all formats."""
 
+import math
+import numbers
 import os
 import threading
 from collections import OrderedDict, deque
@@ -14,7 +16,7 @@ from napari_volio.errors import OptionError, warn
 from napari_volio.limits import GIB, MIB
 from napari_volio.storage.forks import after_fork
 
-_ENTRY_OVERHEAD = 512
+_ENTRY_OVERHEAD_BYTES = 512
 
 
 def _default_budget() -> int:
@@ -22,17 +24,46 @@ def _default_budget() -> int:
     if megabytes.isdecimal():
         return int(megabytes) * MIB
     if megabytes:
-        warn(f"VOLIO_CACHE_MB is {megabytes!r}, not a whole number; using the default")
+        warn(f"VOLIO_CACHE_MB is {megabytes!r}, not a whole number", advice="The default is used.")
     return min(4 * GIB, int(psutil.virtual_memory().total) // 4)
 
 
-def _cost(chunk: NDArray[Any]) -> int:
-    # An unwritten chunk is one broadcast value.
-    return _ENTRY_OVERHEAD + (chunk.nbytes if any(chunk.strides) else 0)
+def _bytes_held(chunk: NDArray[Any]) -> int:
+    if not any(chunk.strides):  # an unwritten chunk is one value, broadcast to its shape
+        return _ENTRY_OVERHEAD_BYTES
+    return _ENTRY_OVERHEAD_BYTES + chunk.nbytes
 
 
 class ChunkCache:
-    """Least recently used chunks, within `budget` bytes. An owner is one open dataset."""
+    """The decoded chunks that are kept in memory. Use the one instance, `napari_volio.cache`.
+
+    All open volumes share it, whatever their format. napari's layers and `Array.to_dask` read
+    through it, while `Array.to_ndarray` always reads from storage. When it is full, the chunks that
+    were used longest ago are dropped. A write through napari-volio drops the chunks that it
+    changes, for every open view in the same process.
+
+    `budget`, `used` and `clear` are for users. The other methods are for code that reads chunks.
+
+    Parameters
+    ----------
+    budget
+        The most bytes to hold.
+
+    Examples
+    --------
+    >>> from napari_volio import Roi, cache, prepare_ds
+    >>> raw = prepare_ds("fly.zarr", "raw", Roi((0, 0), (64, 64)), (1, 1), "uint8")
+    >>> raw[raw.roi] = 7
+    >>> previous = cache.budget
+    >>> cache.budget = 512 * 2**20
+    >>> voxels = raw.to_dask().compute()
+    >>> cache.used >= voxels.nbytes
+    True
+    >>> cache.clear()
+    >>> cache.used
+    0
+    >>> cache.budget = previous
+    """
 
     def __init__(self, budget: int):
         self._budget = budget
@@ -40,35 +71,59 @@ class ChunkCache:
 
     def _start_empty(self) -> None:
         self._lock = threading.Lock()
+        # By owner and index. The chunk that was used longest ago comes first.
         self._chunks: OrderedDict[tuple[int, Index], NDArray[Any]] = OrderedDict()
-        self._owned: dict[int, set[Index]] = {}
-        self._released: deque[int] = deque()
+        self._indices_by_owner: dict[int, set[Index]] = {}
+        self._released_owners: deque[int] = deque()  # their chunks go at the next `_trim`
         self._used = 0
 
     @property
     def budget(self) -> int:
+        """The most bytes that the cache may hold. Lowering it drops chunks at once.
+
+        It starts as the environment variable `VOLIO_CACHE_MB` says, in MiB. Without that, it is
+        4 GiB, or a quarter of the memory if that is less. Scrolling is smooth while it holds three
+        layers of chunks of what is on screen. Setting it to anything but a finite number of 0 or
+        more raises `OptionError`.
+        """
         return self._budget
 
     @budget.setter
     def budget(self, nbytes: int) -> None:
-        if nbytes < 0:
-            raise OptionError(f"the cache budget cannot be negative, but is {nbytes}")
+        if not (isinstance(nbytes, numbers.Real) and 0 <= nbytes < math.inf):
+            raise OptionError(f"The cache budget must be 0 or more bytes, not {nbytes!r}")
         with self._lock:
             self._budget = int(nbytes)
             self._trim()
 
     @property
     def used(self) -> int:
+        """How many bytes the cache holds."""
         with self._lock:
             self._trim()
             return self._used
 
     def clear(self) -> None:
+        """Drop all chunks. Open volumes stay usable, and read theirs again when they need them."""
         with self._lock:
-            self._released.extend(self._owned)
+            self._released_owners.extend(self._indices_by_owner)
             self._trim()
 
     def find(self, owner: int, index: Index) -> NDArray[Any] | None:
+        """Look a chunk up, which counts as using it.
+
+        Parameters
+        ----------
+        owner
+            A number that stands for one open dataset.
+        index
+            The chunk's position in that dataset's grid.
+
+        Returns
+        -------
+        ndarray or None
+            The chunk, which must not be changed. None if it is not held.
+        """
         key = owner, index
         with self._lock:
             chunk = self._chunks.get(key)
@@ -77,24 +132,49 @@ class ChunkCache:
         return chunk
 
     def add(self, owner: int, index: Index, chunk: NDArray[Any]) -> None:
-        cost = _cost(chunk)
-        if cost > self._budget:
+        """Keep a chunk, unless it is larger than the whole budget.
+
+        Parameters
+        ----------
+        owner, index
+            As for `find`.
+        chunk
+            It is not copied, so it must not be changed afterwards.
+        """
+        nbytes = _bytes_held(chunk)
+        if nbytes > self._budget:
             return
         with self._lock:
             self._remove(owner, index)
             self._chunks[owner, index] = chunk
-            self._owned.setdefault(owner, set()).add(index)
-            self._used += cost
+            self._indices_by_owner.setdefault(owner, set()).add(index)
+            self._used += nbytes
             self._trim()
 
     def discard(self, owner: int, indices: Iterable[Index]) -> None:
+        """Drop some chunks of a dataset, if they are held.
+
+        Parameters
+        ----------
+        owner, indices
+            As for `find`.
+        """
         with self._lock:
             for index in indices:
                 self._remove(owner, index)
 
     def release(self, owner: int) -> None:
-        """Drop an owner's chunks. Never blocks: the garbage collector calls it at any moment."""
-        self._released.append(owner)
+        """Drop all chunks of a dataset.
+
+        This never waits, since the garbage collector may call it on a thread that holds the lock.
+        If the lock is taken, the chunks go when the cache is next trimmed.
+
+        Parameters
+        ----------
+        owner
+            As for `find`.
+        """
+        self._released_owners.append(owner)
         if self._lock.acquire(blocking=False):
             try:
                 self._trim()
@@ -104,17 +184,19 @@ class ChunkCache:
     def _remove(self, owner: int, index: Index) -> None:
         chunk = self._chunks.pop((owner, index), None)
         if chunk is not None:
-            self._used -= _cost(chunk)
-            self._owned[owner].discard(index)
+            self._used -= _bytes_held(chunk)
+            self._indices_by_owner[owner].discard(index)
 
     def _trim(self) -> None:
-        while self._released:
-            owner = self._released.popleft()
-            for index in self._owned.pop(owner, ()):
-                self._used -= _cost(self._chunks.pop((owner, index)))
+        """Drop released chunks, then the oldest until the rest fit. The caller holds the lock."""
+        while self._released_owners:
+            owner = self._released_owners.popleft()
+            for index in self._indices_by_owner.pop(owner, ()):
+                self._used -= _bytes_held(self._chunks.pop((owner, index)))
         while self._used > self._budget:
-            self._remove(*next(iter(self._chunks)))
+            oldest = next(iter(self._chunks))
+            self._remove(*oldest)
 
 
 cache = ChunkCache(_default_budget())
-after_fork(cache._start_empty)
+after_fork(cache._start_empty)  # another thread may have been changing it at the fork

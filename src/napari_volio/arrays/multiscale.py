@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, overload
@@ -19,87 +18,206 @@ from napari_volio.geometry.roi import Roi, RoiLike
 
 
 class Multiscale(Sequence[Array]):
-    """Arrays from finest to coarsest, all in one world frame. A plain volume has one level."""
+    """A volume at several resolutions: a sequence of Arrays, the finest first.
+
+    `open_multiscale` and `export_roi` return one. All levels share one world frame, so a Roi means
+    the same place in each. A volume without a pyramid has one level. `volume[0]` is the finest
+    level, and a slice such as `volume[1:]` is a Multiscale again.
+
+    Parameters
+    ----------
+    levels
+        The Arrays, from finest to coarsest.
+
+    Attributes
+    ----------
+    levels
+        The same, as a tuple.
+
+    Raises
+    ------
+    OptionError
+        If there is no level.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> roi = Roi((0, 0), (32, 32))
+    >>> fine = Array(np.zeros((3, 8, 8)), roi, (4, 4))
+    >>> coarse = Array(np.zeros((3, 4, 4)), roi, (8, 8))
+    >>> volume = Multiscale([fine, coarse])
+    >>> [level.shape for level in volume.crop(Roi((0, 0), (16, 6)))]
+    [(3, 4, 2), (3, 2, 1)]
+    >>> [level.shape for level in volume.channel((2,))]
+    [(8, 8), (4, 4)]
+    """
 
     def __init__(self, levels: Iterable[Array]):
         self.levels = tuple(levels)
         if not self.levels:
-            raise OptionError("a Multiscale needs at least one level")
+            raise OptionError("A Multiscale needs at least one level")
 
     @overload
     def __getitem__(self, index: int) -> Array: ...
     @overload
     def __getitem__(self, index: slice) -> Multiscale: ...
     def __getitem__(self, index: int | slice) -> Array | Multiscale:
-        return Multiscale(self.levels[index]) if isinstance(index, slice) else self.levels[index]
+        if isinstance(index, slice):
+            return Multiscale(self.levels[index])
+        return self.levels[index]
 
     def __len__(self) -> int:
         return len(self.levels)
 
     @property
     def roi(self) -> Roi:
+        """The region that the finest level covers."""
         return self[0].roi
 
     @property
     def voxel_size(self) -> Coordinate:
+        """The voxel size of the finest level."""
         return self[0].voxel_size
 
     @property
     def info(self) -> VolumeInfo:
+        """What the file says besides, such as the names of channels."""
         return self[0].info
 
     def level(self, index: int) -> Array:
+        """Get a level by a number that a user has given.
+
+        Parameters
+        ----------
+        index
+            0 is the finest. Unlike in `volume[index]`, it may not be negative.
+
+        Returns
+        -------
+        Array
+
+        Raises
+        ------
+        OptionError
+            If there is no such level.
+        """
         if not 0 <= index < len(self):
-            raise OptionError(f"{self[0].label} has levels 0 to {len(self) - 1}, not {index}")
+            raise OptionError(
+                f"The volume has levels 0 to {len(self) - 1}, not {index}", self[0].label
+            )
         return self[index]
 
+    def crop(self, roi: RoiLike) -> Multiscale:
+        """Make a lazy view of a region, in all levels.
+
+        Parameters
+        ----------
+        roi
+            It is grown to each level's voxel grid, and clipped to the volume.
+
+        Returns
+        -------
+        Multiscale
+            It ends before the first level that has no voxel in the region.
+
+        Raises
+        ------
+        RoiError
+            If the region lies wholly outside the volume.
+        """
+        region = self[0].snap(roi)
+        if not self.roi.intersects(region):
+            raise RoiError(
+                f"The region {region} is outside the volume",
+                self[0].label,
+                f"It covers {self.roi}.",
+            )
+        region = region.intersect(self.roi)
+        levels = []
+        for level in self:
+            if not level.roi.intersects(region):
+                break
+            levels.append(level.intersect(level.snap(region)))
+        return Multiscale(levels)
+
+    def channel(self, index: Index) -> Multiscale:
+        """Make a lazy view of one channel.
+
+        Parameters
+        ----------
+        index
+            A tuple such as `(2,)`, with a number for each of the first channel axes.
+
+        Returns
+        -------
+        Multiscale
+            Without those axes. An empty `index` gives this volume itself.
+
+        Raises
+        ------
+        OptionError
+            If there is no such channel.
+        """
+        finest = self[0]
+        counts = finest.shape[: finest.n_channel_dims]
+        is_in_range = all(0 <= at < count for at, count in zip(index, counts, strict=False))
+        if len(index) > len(counts) or not is_in_range:
+            raise OptionError(f"The volume has channels {counts}, so not {index}", finest.label)
+        if not index:
+            return self
+
+        # `info.channels` describes the first channel axis, and `info.rgb` the last.
+        channels = self.info.channels[index[0] : index[0] + 1] if len(index) == 1 else ()
+        is_rgb = self.info.rgb and len(index) < len(counts)
+        info = replace(self.info, channels=channels, rgb=is_rgb)
+        kept_axes = range(len(index), len(finest.shape))
+        channel_names = finest.channel_axes[len(index) :]
+        levels = []
+        for level in self:
+            source = rearranged(level.source, kept_axes, fixed=dict(enumerate(index)))
+            levels.append(Array.placed(source, level.placement, channel_names, info, level.origin))
+        return Multiscale(levels)
+
     def with_info(self, **changes: Any) -> Multiscale:
+        """Make a view with some of `info` changed. No file changes.
+
+        Parameters
+        ----------
+        **changes
+            New values by name, such as `is_labels=True`.
+
+        Returns
+        -------
+        Multiscale
+        """
         levels = [copy.copy(level) for level in self]
         for level in levels:
             level.info = replace(self.info, **changes)
         return Multiscale(levels)
 
-    def channel(self, index: Index) -> Multiscale:
-        """One entry of the first `len(index)` channel axes."""
-        first = self[0]
-        if len(index) > first.n_channel_dims or not all(
-            0 <= at < size for at, size in zip(index, first.shape, strict=False)
-        ):
-            counts = first.shape[: first.n_channel_dims]
-            raise OptionError(f"{first.label} has channels {counts}, so not {index}")
-        if not index:
-            return self
-        info = replace(
-            self.info,
-            channels=self.info.channels[index[0] : index[0] + 1] if len(index) == 1 else (),
-            rgb=self.info.rgb and len(index) < first.n_channel_dims,
-        )
-        kept, fixed = range(len(index), len(first.shape)), dict(enumerate(index))
-        names = first.channel_axes[len(index) :]
-        return Multiscale(
-            Array.placed(rearranged(a.source, kept, fixed), a.placement, names, info, a.origin)
-            for a in self
-        )
-
-    def crop(self, roi: RoiLike) -> Multiscale:
-        """The voxels that `roi` touches, in each level that has any."""
-        region = self[0].snap(roi)
-        if not self.roi.intersects(region):
-            raise RoiError(f"{region} is outside {self[0].label}, which covers {self.roi}")
-        region = region.intersect(self.roi)
-        touched = itertools.takewhile(lambda level: level.roi.intersects(region), self)
-        return Multiscale(level.intersect(level.snap(region)) for level in touched)
-
     def moved_to(self, placement: Placement) -> Multiscale:
-        """Level 0 at `placement`, and the other levels carried along."""
-        stretch = placement.voxel_size / self.voxel_size
-        levels = [self[0].replace(placement=placement)]
+        """Make a view at another place or scale. No file changes.
+
+        Parameters
+        ----------
+        placement
+            The new placement of the finest level.
+
+        Returns
+        -------
+        Multiscale
+            Its other levels are moved and stretched along with the finest.
+        """
+        finest = self[0]
+        stretch = placement.voxel_size / finest.voxel_size
+        levels = [finest.replace(placement=placement)]
         for level in self.levels[1:]:
-            offset = placement.offset + (level.offset - self[0].offset) * stretch
+            offset = placement.offset + (level.offset - finest.offset) * stretch
             levels.append(level.replace(placement=placement.at(offset, level.voxel_size * stretch)))
         return Multiscale(levels)
 
     def close(self) -> None:
+        """Free the cached chunks of all levels. The volume stays usable."""
         for level in self:
             level.close()
 
@@ -108,4 +226,15 @@ class Multiscale(Sequence[Array]):
 
 
 def as_multiscale(source: Array | Multiscale) -> Multiscale:
+    """Take an Array as a volume with one level.
+
+    Parameters
+    ----------
+    source
+        A Multiscale is returned as it is.
+
+    Returns
+    -------
+    Multiscale
+    """
     return source if isinstance(source, Multiscale) else Multiscale([source])
