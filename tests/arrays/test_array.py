@@ -57,17 +57,81 @@ def test_the_dask_view_is_a_correct_dask_array(tmp_path, reads):
     np.testing.assert_array_equal(copy, data)
 
 
+WITH_QUERY_PLANNING = """
+import copy, pickle
+import dask.array as da, numpy as np, pytest
+from numpy.testing import assert_array_equal as same
+
+assert hasattr(da.Array, "expr"), "the setting had no effect"
+data, array = np.load("data.npy"), volio.open_ds("a.zarr", mode="r+")
+
+# Slicing is lazy, and reads without dask's own `compute`.
+view = array.to_dask()
+plane = view[1:][2, :8]
+assert isinstance(plane, da.Array) and volio.cache.used == 0
+with pytest.MonkeyPatch.context() as patch:
+    patch.delattr(da.Array, "compute")
+    same(np.asarray(plane), data[3, :8])
+    same(plane.compute(), data[3, :8])
+same(np.asarray(view[::-2, 3][1]), data[::-2, 3][1])
+same(np.asarray(pickle.loads(pickle.dumps(view))[3]), data[3])
+
+# Arithmetic, with other dask arrays too.
+other = da.from_array(data // 2, chunks=view.chunks)
+assert (view + 1).sum().compute() == (data + 1).sum()
+same((view - other).compute(), data - data // 2)
+same((other * view).compute(), data // 2 * data)
+same(da.stack([view[0], view[1] + view[2]]).compute(), [data[0], data[1] + data[2]])
+same(volio.Array(view + 1, array.roi, array.voxel_size).to_ndarray(), data + 1)
+
+# Painting changes neither the file, nor what was made of the view before.
+earlier, painted = [view[:], view.copy(), copy.deepcopy(view), view + 0], data.copy()
+points = np.array([0, 3]), np.array([1, 15]), np.array([2, 23])
+for target in (view, painted):
+    target[1, 2:4] = 7
+    target[points] = 9
+same(np.asarray(view), painted)
+same((view + 0).compute(), painted)
+same(view[points], [9, 9])
+for unchanged in (*earlier, array.to_dask()):
+    same(unchanged.compute(), data)
+with pytest.raises(NotImplementedError, match="query planning"):
+    view[view > 100] = 0
+
+from napari.components import ViewerModel
+from napari.plugins import _initialize_plugins
+
+_initialize_plugins()
+viewer = ViewerModel()
+(image,) = viewer.open("a.zarr", plugin="napari-volio")
+(labels,) = viewer.open("b.zarr", plugin="napari-volio", layer_type="labels")
+for z in (0, 3):
+    viewer.dims.set_current_step(0, z)
+    same(image._slice.image.raw, data[z])
+    same(labels._slice.image.raw, data[z])
+labels.brush_size = 1
+labels.paint((3, 5, 6), 70_000)
+assert labels._slice.image.raw[5, 6] == np.asarray(labels.data)[3, 5, 6] == 70_000
+labels.undo()
+same(np.asarray(labels.data), data)
+viewer.dims.ndisplay = 3
+same(image._slice.image.raw, data)
+
+# A write is seen by arithmetic that is set up afterwards.
+array[array.roi] = 5
+same((array.to_dask() + 0).compute(), 5)
+"""
+
+
 def test_to_dask_with_dasks_query_planning(tmp_path):
     """dask reads the setting when it is imported, so this needs a process of its own."""
-    write_zarr(tmp_path / "a.zarr", "a", np.arange(24).reshape(2, 3, 4))
-    code = """
-import dask, numpy as np
-view = volio.open_ds(sys.argv[1]).to_dask()
-print(dask.is_dask_collection(view), np.asarray(view[1, 2]).tolist(), (view + 1).sum().compute())
-"""
+    data = noise((4, 16, 24), "u2")
+    write_zarr(tmp_path / "a.zarr", "raw", data, chunks=(2, 8, 8))
+    write_zarr(tmp_path / "b.zarr", "labels", data.astype("u4"), chunks=(2, 8, 8))
+    np.save(tmp_path / "data.npy", data)
     planning = {**os.environ, "DASK_ARRAY__QUERY_PLANNING": "True"}
-    run = run_script(code, tmp_path / "a.zarr", env=planning)
-    assert run.stdout.strip() == "True [20, 21, 22, 23] 300", run.stderr
+    run = run_script(WITH_QUERY_PLANNING, env=planning, cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
 
 
 def test_a_painted_crop_keeps_its_place_on_the_chunk_grid(tmp_path):
