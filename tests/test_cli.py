@@ -105,3 +105,9 @@ def test_the_demo_replaces_no_file(tmp_path):
     mine = w.write_klb(tmp_path / "tissue.klb", w.noise((16, 200, 260))).read_bytes()
     volio("demo", tmp_path, "--headless")
     assert (tmp_path / "tissue.klb").read_bytes() == mine
+
+
+def test_a_channel_is_a_whole_number(tmp_path):
+    path = w.write_zarr(tmp_path / "a.zarr", "a", w.noise((3, 4, 4)), {"resolution": [1, 1]})
+    result = CliRunner().invoke(app, ["export", str(path), str(tmp_path / "b.n5"), "--channel=1.5"])
+    assert "whole numbers" in str(result.exception) and not (tmp_path / "b.n5").exists()

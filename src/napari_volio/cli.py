@@ -217,6 +217,8 @@ def _pick_channel(volume: Multiscale, channel: str | None) -> Multiscale:
     numbers = parse_numbers(channel, "--channel")
     if numbers is None:
         return volume
+    if any(number != int(number) for number in numbers):
+        raise OptionError(f"--channel takes whole numbers, not {channel!r}")
     return volume.channel(tuple(int(number) for number in numbers))
 
 

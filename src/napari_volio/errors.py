@@ -457,6 +457,31 @@ def reading_from(location: object, part: str = "") -> Iterator[None]:
 
 
 @contextmanager
+def reading_metadata(location: object, part: str = "") -> Iterator[None]:
+    """Do what `reading_from` does, and name the file in the system's errors too.
+
+    Those become errors of ours, so that a search can skip a file that we may not read.
+
+    Parameters
+    ----------
+    location, part
+        As for `reading_from`.
+
+    Raises
+    ------
+    MetadataError
+        In place of any `OSError` that is not ours already.
+    """
+    try:
+        with reading_from(location, part):
+            yield
+    except VolioError:
+        raise
+    except OSError as error:
+        raise MetadataError(f"Reading failed ({error.strerror or error})", location) from error
+
+
+@contextmanager
 def decoding(
     cause: str, location: object = None, *, raises: type[VolioError] = CorruptDataError
 ) -> Iterator[None]:

@@ -27,6 +27,10 @@ AXIS_LENGTH = 2**40
 # How many groups may lie within each other, and how many HDF5 links may lead to each other.
 NESTING = 32
 
+# How deeply JSON or XML may be nested. A document with hundreds of levels may parse, but would then
+# exhaust Python's stack when it is printed, copied or pickled. It counts as malformed.
+DOCUMENT_NESTING = 100
+
 # The number of groups and arrays that one search for volumes may visit.
 NODES = 100_000
 

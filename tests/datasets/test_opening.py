@@ -160,7 +160,7 @@ def test_a_truncated_file_never_reads_as_whole(tmp_path, name, keep):
 def test_a_klb_header_that_claims_too_many_blocks(tmp_path):
     header = struct.pack("<B5I5fBB256s5I", 2, 2**16, 2**16, 1, 1, 1, *[1] * 5, 0, 0, b"", *[1] * 5)
     (tmp_path / "a.klb").write_bytes(header)
-    with pytest.raises(volio.LimitError, match=r"a\.klb claims 4294967296 blocks"):
+    with pytest.raises(volio.LimitError, match=r"claims 4294967296 blocks.*a\.klb"):
         open_ds(tmp_path / "a.klb")
 
 
@@ -177,7 +177,7 @@ def test_missing_and_ambiguous_names_list_what_exists(tmp_path):
         with pytest.raises(volio.DatasetNotFoundError, match=r"a\.h5.*v/mask, v/raw"):
             open_ds(path, name)
     assert list_datasets(path / "v") == ["mask", "raw"]
-    with pytest.raises(volio.RoiError, match="v/raw, which covers"):
+    with pytest.raises(volio.RoiError, match=r"v/raw\. It covers"):
         open_ds(path, "v/raw")[volio.Roi((0, 0, 0), (7, 1, 1))]
 
 

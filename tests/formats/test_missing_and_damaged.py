@@ -336,3 +336,14 @@ def test_an_array_keeps_its_axes_when_bigdataviewers_xml_points_at_it(tmp_path):
         "</ImageLoader></SequenceDescription></SpimData>"
     )
     assert spimdata.open_file(Location.of(tmp_path / "a.xml")).header.axes == ("t", "y", "x")
+
+
+def test_a_chunk_that_is_marked_as_uncompressed(tmp_path):
+    data = w.noise((16, 16))
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for name, stored in (("true", data.tobytes()), ("false", zlib.compress(data.tobytes()))):
+            dataset = file.create_dataset(name, (16, 16), "u2", chunks=(16, 16), compression="gzip")
+            dataset.id.write_direct_chunk((0, 0), stored, filter_mask=1)
+    np.testing.assert_array_equal(open_ds(tmp_path / "a.h5", "true").to_ndarray(), data)
+    with pytest.raises(volio.CorruptDataError, match="damaged"):
+        open_ds(tmp_path / "a.h5", "false").to_ndarray()

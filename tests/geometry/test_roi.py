@@ -71,3 +71,7 @@ def test_none_is_unbounded():
 )
 def test_units_as_files_spell_them(text, unit):
     assert parse_unit(text) == unit
+
+
+def test_a_unit_that_pint_cannot_prefix_is_no_unit():
+    assert parse_unit("millicelsius") is None

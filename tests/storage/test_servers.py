@@ -6,6 +6,8 @@ import writers as w
 
 import napari_volio as volio
 from napari_volio import Roi, export_roi, open_ds
+from napari_volio.storage.locations import Location
+from napari_volio.storage.stores.http import HttpStore
 
 DATA = w.noise((6, 32, 32))
 
@@ -58,3 +60,18 @@ def test_a_server_that_sends_ranges_with_or_without_the_total(tmp_path, server, 
     part = array[Roi((2, 0, 0), (1, 32, 32))].to_ndarray()
     np.testing.assert_array_equal(part, DATA[2:3, :32, :32])
     assert any(headers.get("Range", "").startswith("bytes=-") for headers in server.headers)
+
+
+def test_a_range_is_never_cut_from_a_download_that_was_stopped(tmp_path, server):
+    (tmp_path / "shard").write_bytes(bytes(3 * 2**20))
+    location = Location.of(f"{server.url}/shard")
+    with pytest.raises(volio.RemoteError, match="no byte ranges"):
+        HttpStore(location).request(location.address, location, slice(-16, None), limit=2**20)
+
+
+@pytest.mark.parametrize("in_a_list", [False, True])
+def test_a_wrong_mode_does_not_show_a_urls_credentials(server, in_a_list):
+    url = f"{server.url}/a.zarr?token=secret"
+    with pytest.raises(volio.OptionError) as caught:
+        open_ds([url] if in_a_list else url, mode="w")
+    assert "secret" not in str(caught.value)

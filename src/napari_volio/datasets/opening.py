@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -31,7 +32,7 @@ from napari_volio.errors import (
     VolioError,
     warn,
 )
-from napari_volio.storage.locations import PathLike, join_keys, without_credentials
+from napari_volio.storage.locations import Location, PathLike, join_keys
 from napari_volio.storage.staging import set_aside_copy
 
 _MOST_NAMES_IN_A_MESSAGE = 20
@@ -153,7 +154,7 @@ def open_multiscale(
     if mode not in ("r", "r+", "a"):
         raise OptionError(
             f"The mode is 'r', 'r+' or 'a', not {mode!r}",
-            without_credentials(str(filename)),
+            Location.of(filename) if isinstance(filename, str | os.PathLike) else None,
             "Use prepare_ds to make a dataset.",
         )
     place = locate(filename).inside(ds_name)

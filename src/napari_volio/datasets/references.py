@@ -26,6 +26,7 @@ from napari_volio.errors import (
     FormatError,
     MetadataError,
     decoding,
+    reading_metadata,
     writing_to,
 )
 from napari_volio.formats.registry import REFERENCES, TIFF, format_of
@@ -124,15 +125,16 @@ def _tiff_node(source: Filename, volume: Multiscale) -> Node:
 
 
 def _describe_file(node: Node, url: str | None) -> dict[str, Any]:
-    import tifffile
+    from napari_volio.formats.tiff.series import open_tiff  # it loads tifffile
 
     is_series_of_a_tiff = node.format == TIFF.name and node.parent is not None
     path = node.location.path if is_series_of_a_tiff else node.disk_paths[0]
     series = int(node.name) if node.name.isdecimal() else 0
     text = io.StringIO()
     with (
-        decoding(_TIFFFILE_FAILED, node.location, raises=MetadataError),
-        tifffile.TiffFile(path) as tiff,
+        reading_metadata(node.location),
+        open_tiff(path) as tiff,
+        decoding(_TIFFFILE_FAILED, raises=MetadataError),
         tiff.series[series].aszarr() as store,
     ):
         store.write_fsspec(text, url or path.parent.as_uri(), version=1)

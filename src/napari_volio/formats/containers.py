@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import zipfile
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit, urlunsplit
 
@@ -15,12 +14,11 @@ from napari_volio.arrays.headers import Header
 from napari_volio.arrays.node import Node
 from napari_volio.errors import (
     CorruptDataError,
-    MetadataError,
     PathNotFoundError,
     RemoteError,
-    VolioError,
     decoding,
     reading_from,
+    reading_metadata,
 )
 from napari_volio.formats.container_folders import (
     CONTAINER_SUFFIXES,
@@ -50,19 +48,6 @@ def _describers() -> dict[str, Describe]:
     from napari_volio.formats.zarr import v2, v3
 
     return {v3.FORMAT: v3.describe, v2.FORMAT: v2.describe, blocks.FORMAT: blocks.describe}
-
-
-@contextmanager
-def _reading_metadata(location: Location, part: str) -> Iterator[None]:
-    """Name a folder in errors. Those of the disk become ours, so that a search can skip it."""
-    try:
-        with reading_from(location, part):
-            yield
-    except VolioError:
-        raise
-    except OSError as error:
-        cause = f"Reading failed ({error.strerror or error}), in {part}"
-        raise MetadataError(cause, location) from error
 
 
 class StoreNode(Node):
@@ -109,7 +94,7 @@ class StoreNode(Node):
         denial = None
         for format_name, describe in describers.items():
             try:
-                with _reading_metadata(self.location, "its metadata"):
+                with reading_metadata(self.location, "its metadata"):
                     found = describe(self.store, self.path)
             except DeniedError as error:  # a server may deny hidden files, which N5 does not have
                 denial = error
@@ -145,7 +130,7 @@ class StoreNode(Node):
         folder = self.store.path(self.path)
         if self.is_implicit and folder and holds_chunks(folder):
             return []  # an array that has lost its metadata may have millions of folders
-        with _reading_metadata(self.location, "its list of folders"):
+        with reading_metadata(self.location, "its list of folders"):
             names = self.store.folders(self.path) or self._listed.under(self.path)
         return [name for name in names if not name.startswith(".")]
 

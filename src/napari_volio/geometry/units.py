@@ -68,7 +68,7 @@ def _look_up(text: str) -> Unit:
     with _pint_registry() as registry:
         try:
             name = registry.get_name(word)
-        except (AttributeError, ValueError):  # pint's UndefinedUnitError is an AttributeError
+        except (AttributeError, TypeError, ValueError):  # pint's errors derive from these
             return None
     if name in _LENGTHS or name in _TIMES:
         return str(name)

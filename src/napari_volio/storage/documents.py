@@ -15,9 +15,6 @@ from napari_volio.storage.locations import Location
 
 T = TypeVar("T")
 
-# Real documents are a few levels deep. One with hundreds may parse, but would then exhaust Python's
-# stack when it is printed, copied or pickled.
-_DEEPEST_NESTING = 100
 _KIND_NAMES: dict[type, str] = {
     dict: "an object",
     list: "a list",
@@ -60,7 +57,7 @@ def parse_xml(text: str | bytes, location: Location) -> Element:
     with decoding("The XML is malformed", location, raises=MetadataError):
         root: Element = ElementTree.fromstring(text)
     level = [root]
-    for _ in range(_DEEPEST_NESTING):
+    for _ in range(limits.DOCUMENT_NESTING):
         children: list[Element] = []
         for element in level:
             element.tag = element.tag.rpartition("}")[2]  # It was "{namespace}name".
@@ -68,7 +65,7 @@ def parse_xml(text: str | bytes, location: Location) -> Element:
         if not children:
             return root
         level = children
-    raise MetadataError(f"The XML is nested over {_DEEPEST_NESTING} levels deep", location)
+    raise MetadataError(f"The XML is nested over {limits.DOCUMENT_NESTING} levels deep", location)
 
 
 def read_xml_bytes(path: Path) -> bytes:
@@ -119,7 +116,9 @@ def parse_json(
     if not isinstance(document, dict):
         raise MetadataError("The file holds no JSON object", location)
     if _is_nested_too_deeply(document):
-        raise MetadataError(f"The JSON is nested over {_DEEPEST_NESTING} levels deep", location)
+        raise MetadataError(
+            f"The JSON is nested over {limits.DOCUMENT_NESTING} levels deep", location
+        )
     return document
 
 
@@ -155,7 +154,7 @@ def _refuse_if_too_long(length: int, limit: int, location: Location) -> None:
 
 def _is_nested_too_deeply(document: dict[str, Any]) -> bool:
     level: list[Any] = [document]
-    for _ in range(_DEEPEST_NESTING):
+    for _ in range(limits.DOCUMENT_NESTING):
         values: list[Any] = []
         for holder in level:
             values.extend(holder.values() if type(holder) is dict else holder)

@@ -84,9 +84,6 @@ class Identity:
         self._looked_at = started
 
     def _compare(self, is_unchanged: Callable[[], bool]) -> None:
-        conflict = ConflictError(
-            "The dataset has been replaced or changed", self.location, "Please open it again."
-        )
         try:
             with without_warnings():
                 unchanged = is_unchanged()
@@ -95,9 +92,15 @@ class Identity:
         except FileNotFoundError as error:
             raise PathNotFoundError("The dataset is no longer there", self.location) from error
         except VolioError as error:
-            raise conflict from error
+            raise ConflictError(
+                f"The dataset has been replaced or changed, or no longer opens ({error.cause})",
+                self.location,
+                "Please open it again.",
+            ) from error
         if not unchanged:
-            raise conflict
+            raise ConflictError(
+                "The dataset has been replaced or changed", self.location, "Please open it again."
+            )
 
 
 class PlacementGuard(Identity):

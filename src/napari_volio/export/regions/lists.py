@@ -320,4 +320,4 @@ def _parse_outline(text: str) -> tuple[tuple[float, float], ...]:
 def _parse_plane(text: str) -> tuple[str, str]:
     if len(text) != 2:
         raise MetadataError(f"The plane {text!r:.80} is not two axes, such as 'yx'")
-    return text[0], text[1]
+    return text[0].lower(), text[1].lower()

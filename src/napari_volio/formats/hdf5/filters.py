@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import h5py
@@ -142,8 +142,26 @@ class Filters:
                 return imagecodecs.lz4h5_decode(data, out=limit)
         return decompress({"id": _CODEC_IDS[code]}, data, limit)
 
-    def refuse_oversized(self, data: Any) -> None:
-        """Try the outermost compressor on a chunk that is left to HDF5, which has no size limit.
+    def without(self, skipped: int) -> Filters:
+        """Leave out the filters that one chunk has skipped, as it may if it does not compress.
+
+        Parameters
+        ----------
+        skipped
+            The chunk's filter mask, with a bit for each of `codes`.
+
+        Returns
+        -------
+        Filters
+            Those that were applied to it.
+        """
+        applied = [code for bit, code in enumerate(self.codes) if not skipped & (1 << bit)]
+        return replace(self, codes=tuple(applied))
+
+    def refuse_wrong_size(self, data: Any) -> None:
+        """Check a chunk that is left to HDF5.
+
+        HDF5 inflates without a limit, and fills up a chunk that is too short from stray memory.
 
         Parameters
         ----------
@@ -153,8 +171,11 @@ class Filters:
         Raises
         ------
         CorruptDataError
-            If they inflate to far more than a chunk, or cannot be decompressed.
+            If they are too few, inflate to far more than a chunk, or cannot be decompressed.
         """
+        is_uncompressed = set(self.codes) <= {_SHUFFLE, _FLETCHER32}
+        if is_uncompressed and self.is_plain_type and len(data) < self._chunk_bytes:
+            raise CorruptDataError("The uncompressed voxels are damaged or truncated")
         limit = 2 * self._chunk_bytes + MIB  # the filters further in may have added to the size
         for code in reversed(self.codes):
             if code == _FLETCHER32:

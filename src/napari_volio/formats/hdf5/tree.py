@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Hashable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,10 @@ import h5py
 import numpy as np
 
 from napari_volio.arrays.node import Node
-from napari_volio.errors import CorruptDataError, MetadataError, VolioError, reading_from
+from napari_volio.errors import (
+    CorruptDataError,
+    reading_metadata,
+)
 from napari_volio.formats.hdf5.files import Address, decoding_structure, read_file, resolve_links
 from napari_volio.formats.hdf5.voxels import open_dataset
 from napari_volio.formats.registry import HDF5
@@ -54,22 +57,10 @@ def open_file(location: Location) -> Node:
         return _Hdf5Node(group, Address(location.path, "/"), location, None)
 
     watch = Watch.of_file(location.path)
-    with _loading(location):
+    with reading_metadata(location):
         root = read_file(location.path, load_root)
     root.watch = watch
     return root
-
-
-@contextmanager
-def _loading(location: Location) -> Iterator[None]:
-    """Name a node in our errors, and in the system's, such as a file that we may not read."""
-    try:
-        with reading_from(location):
-            yield
-    except VolioError:
-        raise
-    except OSError as error:
-        raise MetadataError(f"Reading failed ({error.strerror or error})", location) from error
 
 
 class _Hdf5Node(Node):
@@ -117,7 +108,7 @@ class _Hdf5Node(Node):
             with decoding_structure():
                 return list(file[self._address.name])
 
-        with _loading(self.location):
+        with reading_metadata(self.location):
             names = read_file(self._address.file, list_names)
         # h5py gives bytes for a name that is not UTF-8.
         return [name for name in names if isinstance(name, str)]
@@ -136,7 +127,7 @@ class _Hdf5Node(Node):
                 return self._child_at(address, name, file)
             return address
 
-        with _loading(self.location / name):
+        with reading_metadata(self.location / name):
             watch = Watch.of_file(address.file)
             child = read_file(address.file, load_unless_linked)
             if isinstance(child, Address):

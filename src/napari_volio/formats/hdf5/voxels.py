@@ -120,11 +120,11 @@ class Hdf5Chunks(Hdf5Dataset):
 
     def _take(self, dataset: h5py.Dataset, index: Index) -> bytes | Voxels | None:
         """Take a chunk's bytes if we can decode them, or else its voxels. None is a blank one."""
-        data = _filtered_bytes(dataset, multiply(index, self.chunks))
+        skipped_filters, data = _stored_chunk(dataset, multiply(index, self.chunks))
         if data is not None:
-            if self.filters.can_decode:
+            if self.filters.can_decode and not skipped_filters:
                 return data
-            self.filters.refuse_oversized(data)
+            self.filters.without(skipped_filters).refuse_wrong_size(data)
         chunk = read_box(dataset, cell_box(index, self.chunks, self.shape))
         chunk = chunk.astype(self.dtype, copy=False)
         return None if self._is_blank(chunk) else chunk
@@ -159,16 +159,16 @@ class Hdf5Chunks(Hdf5Dataset):
         return self.largest_first(sizes)
 
 
-def _filtered_bytes(dataset: h5py.Dataset, start: Index) -> bytes | None:
-    """Take the chunk at `start` as it is stored, if it has passed through all the filters."""
+def _stored_chunk(dataset: h5py.Dataset, start: Index) -> tuple[int, bytes | None]:
+    """Take the chunk at `start` as it is stored, after a bit mask of the filters it skipped."""
     try:
         skipped_filters, data = dataset.id.read_direct_chunk(start)
     except Exception:
         # It is unwritten or damaged, and h5py's ordinary read tells which. In a dataset with no
         # chunks yet, h5py allocates a size that HDF5 has not set. So even a MemoryError,
         # OverflowError or SystemError may mean no more than that.
-        return None
-    return None if skipped_filters else bytes(data)
+        return 0, None
+    return skipped_filters, bytes(data)
 
 
 def _first_chunks(dataset: h5py.Dataset) -> list[Any]:

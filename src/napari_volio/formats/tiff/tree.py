@@ -6,8 +6,7 @@ Each series is a child of the root, and is named by its index. Its reduced level
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -24,9 +23,8 @@ from napari_volio.errors import (
     CorruptDataError,
     MetadataError,
     PathNotFoundError,
-    VolioError,
     decoding,
-    reading_from,
+    reading_metadata,
     warn,
 )
 from napari_volio.formats.registry import TIFF
@@ -75,7 +73,7 @@ def open_file(location: Location) -> Node:
     path = location.path
     root = _empty_root(location.container)
     reopen = partial(open_file, location)
-    with _loading(path):
+    with reading_metadata(path):
         with open_tiff(path) as tiff:
             with decoding_directories():
                 has_pages = bool(tiff.pages)
@@ -116,24 +114,12 @@ def open_companion(location: Location) -> Node:
         As for `open_file`.
     """
     master = location.path
-    with _loading(master):
+    with reading_metadata(master):
         link = parse_xml(read_xml_bytes(master), location).find(".//TiffData/UUID[@FileName]")
         first_file = None if link is None else master.parent / link.attrib["FileName"]
         if first_file is None or not first_file.exists():
             raise PathNotFoundError("The OME-XML names no TIFF file that exists")
         return _open_set(first_file, master, partial(open_companion, location))
-
-
-@contextmanager
-def _loading(path: Path) -> Iterator[None]:
-    """Name a file in our errors, and in the system's, such as a file that we may not read."""
-    try:
-        with reading_from(path):
-            yield
-    except VolioError:
-        raise
-    except OSError as error:
-        raise MetadataError(f"Reading failed ({error.strerror or error})", path) from error
 
 
 def _ome_xml(tiff: tifffile.TiffFile) -> str:
@@ -146,7 +132,7 @@ def _open_set(path: Path, master: Path, reopen: Callable[[], Node]) -> Node:
     is_companion = master.suffix.lower() in (".ome", ".xml")
     root = _empty_root(Location.of(path if is_companion else master))
     root.watch.add_file(master)
-    with _loading(master):
+    with reading_metadata(master):
         if is_companion:
             data = read_xml_bytes(master)
             with decoding("The OME-XML is not UTF-8", raises=MetadataError):

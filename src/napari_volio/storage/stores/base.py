@@ -1,14 +1,13 @@
 """What Zarr and N5 need from a place that maps keys to bytes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from napari_volio import limits
-from napari_volio.errors import MetadataError, RemoteError, VolioError
+from napari_volio.errors import RemoteError, reading_metadata
 from napari_volio.storage.documents import parse_json
 from napari_volio.storage.files import EVERYTHING
 from napari_volio.storage.locations import Location
@@ -220,28 +219,6 @@ class Store(ABC):
         if self.is_remote:
             return ()
         return (self.path(key) or self.location.path.resolve(),)
-
-
-@contextmanager
-def reading_metadata(location: Location) -> Iterator[None]:
-    """Turn the system's errors, such as a lack of permission, into one that names the metadata.
-
-    Parameters
-    ----------
-    location
-        The metadata file that the block reads, or the folder that it lists.
-
-    Raises
-    ------
-    MetadataError
-        In place of any `OSError` that is not ours already.
-    """
-    try:
-        yield
-    except VolioError:
-        raise
-    except OSError as error:
-        raise MetadataError(f"Reading failed ({error.strerror or error})", location) from error
 
 
 class FolderIndex:

@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from napari_volio.errors import CorruptDataError, MetadataError
+from napari_volio.errors import CorruptDataError, MetadataError, reading_metadata
 from napari_volio.storage.files import EVERYTHING, open_file, read_span
 from napari_volio.storage.locations import Location
-from napari_volio.storage.stores.base import Document, ReadSpan, Store, reading_metadata
+from napari_volio.storage.stores.base import Document, ReadSpan, Store
 from napari_volio.storage.watching import Watch, stamp
 
 T = TypeVar("T")

@@ -17,19 +17,13 @@ import requests
 from requests.adapters import HTTPAdapter
 
 from napari_volio import limits
-from napari_volio.errors import RemoteError
+from napari_volio.errors import RemoteError, reading_metadata
 from napari_volio.storage import retrying
 from napari_volio.storage.documents import parse_json
 from napari_volio.storage.files import EVERYTHING
 from napari_volio.storage.forks import cached_property, per_process
 from napari_volio.storage.locations import Location, join_keys
-from napari_volio.storage.stores.base import (
-    DeniedError,
-    Document,
-    ReadSpan,
-    Store,
-    reading_metadata,
-)
+from napari_volio.storage.stores.base import DeniedError, Document, ReadSpan, Store
 from napari_volio.storage.watching import Watch
 
 T = TypeVar("T")
@@ -245,7 +239,11 @@ class HttpStore(Store):
         elif response.status_code != HTTPStatus.OK:
             raise _error_for(response, location)
         elif span != EVERYTHING:
-            body = body[span]  # A server that does not know ranges sends everything.
+            # The server has ignored the range, and sent the whole object.
+            if len(body) > limit:
+                cause = "The server sends no byte ranges, and the object is too large to take whole"
+                raise RemoteError(cause, location)
+            body = body[span]
         headers = response.headers
         return Reply(bytes(body), headers.get("ETag"), headers.get("Last-Modified"))
 

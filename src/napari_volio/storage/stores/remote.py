@@ -12,12 +12,12 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 from xml.etree.ElementTree import Element
 
 from napari_volio import limits
-from napari_volio.errors import LimitError, RemoteError
+from napari_volio.errors import LimitError, RemoteError, reading_metadata
 from napari_volio.storage.documents import parse_xml
 from napari_volio.storage.files import EVERYTHING
 from napari_volio.storage.forks import per_process
 from napari_volio.storage.locations import Location, join_keys
-from napari_volio.storage.stores.base import DeniedError, reading_metadata
+from napari_volio.storage.stores.base import DeniedError
 from napari_volio.storage.stores.http import HttpStore, quote_key
 
 # A page of a listing has up to 1,000 entries, but a server may send fewer.
