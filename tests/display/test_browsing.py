@@ -167,7 +167,7 @@ def test_computed_levels_are_for_display_and_hear_of_writes(tmp_path, model, dro
 
 
 def test_the_3d_view_of_a_large_flat_volume_is_rationed(tmp_path, model, drop, reads, monkeypatch):
-    monkeypatch.setattr(display_levels, "VOLUME_BYTES", 2**21)
+    monkeypatch.setattr(display_levels, "_MOST_DECODED_BYTES_3D", 2**21)
     w.empty_zarr(tmp_path / "a.zarr", "a", (400, 8, 4096), (1, 8, 4096))
     drop(tmp_path / "a.zarr")
     settle(reads)

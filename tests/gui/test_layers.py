@@ -10,14 +10,14 @@ import napari_volio as volio
 from napari_volio import export_roi, open_ds
 from napari_volio.export.batch import plan_outputs
 from napari_volio.export.regions.region import VOXEL, Region
+from napari_volio.gui.layers.regions import ViewerAxes, point_regions, shape_regions
 from napari_volio.gui.layers.volumes import volume_of
-from napari_volio.gui.widgets.selection import World, point_regions, shape_regions
 
 DATA = w.noise((6, 40, 50))
 
 
 def under(model, layer, shapes, mask=False, ranges=None):
-    (region,) = shape_regions(shapes, World.of(model, [layer]), ranges or {}, mask)
+    (region,) = shape_regions(shapes, ViewerAxes.of(model, [layer]), ranges or {}, mask)
     return region.cut(volume_of(layer))
 
 
@@ -76,7 +76,7 @@ def test_a_rectangle_drawn_on_a_side_view(model):
 def test_boxes_around_points(model):
     layer = model.add_image(DATA, scale=(2, 1, 1))
     points = model.add_points([[2, 10, 20], [0, 0, 0]], scale=(2, 1, 1))
-    regions = point_regions(points, World.of(model, [layer]), {}, {"z": 6, "y": 5, "x": 5})
+    regions = point_regions(points, ViewerAxes.of(model, [layer]), {}, {"z": 6, "y": 5, "x": 5})
     inner, corner = (region.cut(volume_of(layer)) for region in regions)
     assert np.array_equal(inner, DATA[1:4, 8:13, 18:23]) and np.array_equal(
         corner, DATA[:2, :3, :3]

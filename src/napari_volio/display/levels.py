@@ -1,16 +1,17 @@
-"""The levels that a layer shows, such that no slice hangs or exhausts memory."""
+"""The levels that a layer shows, such that no slice hangs or exhausts memory.
+
+napari reads a whole plane of the coarsest level at each step of a slider, and all of that level
+for the 3D view. Where a file's own coarsest level is too large for that, coarser ones are computed.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.boxes import (
     Box,
     Shape,
-    box_at,
-    ceil_divide,
     relative_to,
     shape_of,
     start_of,
@@ -24,137 +25,159 @@ from napari_volio.arrays.sources.views import window
 from napari_volio.arrays.threads import Task
 from napari_volio.errors import warn
 from napari_volio.geometry.rounding import count_voxels
-from napari_volio.limits import GIB, MIB
+from napari_volio.limits import GIB
 
+# The longest side of a texture that we count on a graphics driver to take.
 TEXTURE_SIDE_3D = 2048
 TEXTURE_SIDE_2D = 16384
-COARSEST_BYTES = 1 * GIB
-PLANE_BYTES = 2 * GIB
-WINDOW_PLANE_BYTES = 256 * MIB
-VOLUME_BYTES = 4 * GIB
-
-
-def _plane(array: Array, sides: Sequence[int] | None = None) -> Box:
-    return whole_box((*[1] * (len(array.shape) - 2), *(sides or array.shape[-2:])))
-
-
-def needs_window(volume: Multiscale) -> bool:
-    coarsest = volume[-1]
-    if coarsest.source.decoded_bytes(_plane(coarsest)) > PLANE_BYTES:
-        return True
-    # Computed levels would have to halve z too, and then take many planes to make one.
-    depth = -(-coarsest.shape[-3] // TEXTURE_SIDE_3D) if _is_stack(coarsest) else 1
-    slab = with_span(_plane(coarsest), len(coarsest.shape) - 3, 0, depth) if depth > 1 else None
-    return slab is not None and coarsest.source.decoded_bytes(slab) > PLANE_BYTES
-
-
-def _is_stack(array: Array) -> bool:
-    return array.placement.axes[-3:-2] not in ((), ("t",)) and array.shape[-3] > 1
-
-
-def windowed(volume: Multiscale, centre: Sequence[float] | None = None) -> Multiscale:
-    """A part that is quick to show, around `centre` (fractions of each spatial axis)."""
-    coarsest = volume[-1]
-    sides = [min(size, TEXTURE_SIDE_3D) for size in coarsest.shape[-2:]]
-    while coarsest.source.decoded_bytes(_plane(coarsest, sides)) > WINDOW_PLANE_BYTES:
-        if all(
-            side <= chunk for side, chunk in zip(sides, coarsest.source.chunks[-2:], strict=True)
-        ):
-            break
-        sides = [-(-side // 2) for side in sides]
-    if _is_stack(coarsest):
-        sides.insert(0, min(coarsest.shape[-3], TEXTURE_SIDE_3D))
-    count = len(sides)
-    fractions = (0.5, 0.5, 0.5, *(centre or ()))[-count:]
-    columns = zip(
-        fractions, sides, coarsest.shape[-count:], coarsest.source.chunks[-count:], strict=True
-    )
-    starts = [_window_start(*column) for column in columns]
-    box = (*whole_box(coarsest.shape[:-count]), *box_at(starts, sides))
-    return volume.crop(coarsest.roi_of(box))
-
-
-def _window_start(fraction: float, side: int, size: int, chunk: int) -> int:
-    step = chunk if chunk < side else 1
-    return max(0, min(round((fraction * size - side / 2) / step) * step, size - side))
+# The most memory that the coarsest level may take in one view.
+_COARSEST_LEVEL_BYTES = 1 * GIB
+# The most stored data that is decoded to compute the 3D view.
+_MOST_DECODED_BYTES_3D = 4 * GIB
 
 
 def display_levels(volume: Multiscale) -> list[Source]:
-    """napari stretches each level over level 0, so each is cropped or padded to cover just that."""
-    levels = [volume[0].source]
-    for level in volume.levels[1:]:
-        fitted = window(level.source, _box_over(level, volume[0]))
-        if _is_smaller(fitted.shape, levels[-1].shape):
-            levels.append(fitted)
-    for factors in _missing_steps(volume[0], levels[-1].shape, len(levels) > 1):
+    """Choose the levels of a volume's layer. No voxels are read.
+
+    Parameters
+    ----------
+    volume
+        The volume, or the window on it that is shown.
+
+    Returns
+    -------
+    list of Source
+        From finest to coarsest: the stored levels, and then as many computed ones as napari needs.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from napari_volio import Roi
+    >>> wide = Array(np.zeros((2, 8, 5000), "uint8"), Roi((0, 0, 0), (2, 8, 5000)), (1, 1, 1))
+    >>> [level.shape for level in display_levels(Multiscale([wide]))]
+    [(2, 8, 5000), (2, 4, 2500), (2, 2, 1250)]
+    """
+    finest = volume[0]
+    levels = _stored_levels(volume)
+    while _needs_coarser_level(finest, levels):
+        factors = _next_factors(finest, levels[-1].shape)
         levels.append(Downsampled(levels[-1], factors, bool(volume.info.is_labels)))
     if isinstance(levels[-1], Downsampled):
-        levels[-1] = BudgetedLevel(levels[-1], volume[0].label)
+        levels[-1] = _BudgetedLevel(levels[-1], finest.label)
     return levels
 
 
-def _is_smaller(shape: Shape, above: Shape) -> bool:
-    return shape != above and all(a <= b for a, b in zip(shape, above, strict=True))
+def is_stack(array: Array) -> bool:
+    """Tell whether an array has depth, as opposed to being a picture or a movie of pictures.
+
+    Parameters
+    ----------
+    array
+        One level of a volume.
+
+    Returns
+    -------
+    bool
+        Whether the axis before y is one of space, and has more than one plane.
+    """
+    axes = array.placement.axes
+    return len(axes) >= 3 and axes[-3] != "t" and array.shape[-3] > 1
 
 
-def _box_over(level: Array, finest: Array) -> Box:
-    channels = level.n_channel_dims
-    box = list(whole_box(level.shape[:channels]))
-    local = finest.roi - level.offset
-    for begin, length, size, stored in zip(
-        local.begin, local.shape, level.voxel_size, level.shape[channels:], strict=True
+def _stored_levels(volume: Multiscale) -> list[Source]:
+    """Crop or pad each level to cover just level 0, since napari stretches it over that."""
+    finest = volume[0]
+    levels = [finest.source]
+    for level in volume.levels[1:]:
+        fitted = window(level.source, _box_covering(finest, level))
+        if _is_smaller(fitted.shape, levels[-1].shape):  # napari refuses any other
+            levels.append(fitted)
+    return levels
+
+
+def _is_smaller(shape: Shape, other: Shape) -> bool:
+    return shape != other and all(a <= b for a, b in zip(shape, other, strict=True))
+
+
+def _box_covering(finest: Array, level: Array) -> Box:
+    """Find the voxels of `level` that lie over `finest`. The box may reach outside `level`."""
+    box = list(whole_box(level.shape[: level.n_channel_dims]))
+    stored_counts = level.shape[level.n_channel_dims :]
+    wanted = finest.roi - level.offset
+    for begin, length, voxel_size, stored_count in zip(
+        wanted.begin, wanted.shape, level.voxel_size, stored_counts, strict=True
     ):
-        start = count_voxels(begin, size, "nearest")
-        fits = start == 0 and abs(length / size - stored) < 1
-        count = stored if fits else max(1, count_voxels(length, size, "nearest"))
+        start = count_voxels(begin, voxel_size, "nearest")
+        # Some tools round a level's shape up and others down. Both fit as they are.
+        if start == 0 and abs(length / voxel_size - stored_count) < 1:
+            count = stored_count
+        else:
+            count = max(1, count_voxels(length, voxel_size, "nearest"))
         box.append(slice(start, start + count))
     return tuple(box)
 
 
-def _missing_steps(finest: Array, shape: Shape, has_levels: bool) -> list[Shape]:
-    """The 3D view takes the last three axes, whatever they mean.
+def _has_3d_view(finest: Array) -> bool:
+    """Tell whether the layer has a third axis. The 3D view takes it, whatever it means."""
+    channel_sliders = finest.n_channel_dims - int(finest.info.rgb)
+    return len(finest.placement.axes) > 2 or channel_sliders > 0
 
-    The first of them is halved only where it must be, since a plane of such a level needs several
-    stored ones. y and x are always halved, or napari would choose the level at any zoom.
+
+def _needs_coarser_level(finest: Array, levels: list[Source]) -> bool:
+    """Tell whether the last of `levels` is too large for memory or for a texture."""
+    shape = levels[-1].shape
+    has_3d_view = _has_3d_view(finest)
+    viewed_shape = shape[-3:] if has_3d_view else shape[-2:]
+    if math.prod(viewed_shape) * finest.dtype.itemsize > _COARSEST_LEVEL_BYTES:
+        return True
+    # napari itself thins out a single level that is beyond the limit for 3D. That will do for a
+    # movie or for channels, which are seldom looked at in 3D.
+    if has_3d_view and (len(levels) > 1 or is_stack(finest)):
+        return max(shape[-3:]) > TEXTURE_SIDE_3D
+    return max(shape[-2:]) > TEXTURE_SIDE_2D
+
+
+def _next_factors(finest: Array, shape: Shape) -> Shape:
+    """Choose by how much each axis shrinks from a level of `shape` to the next.
+
+    y and x are always halved, or napari would choose the level at any zoom. The axis before them
+    is halved only where it must be, since a plane of such a level needs several stored ones.
     """
-    steps: list[Shape] = []
-    deep = len(finest.placement.axes) > 2 or finest.n_channel_dims > finest.info.rgb
-    while True:
-        # Of a single level, napari itself thins out what is beyond the texture limit.
-        in_3d = deep and (has_levels or bool(steps) or _is_stack(finest))
-        sides = shape[-3:] if in_3d else shape[-2:]
-        nbytes = math.prod(shape[-3:] if deep else sides) * finest.dtype.itemsize
-        if (
-            max(sides) <= (TEXTURE_SIDE_3D if in_3d else TEXTURE_SIDE_2D)
-            and nbytes <= COARSEST_BYTES
-        ):
-            return steps
-        factors = [1] * (len(shape) - 2) + [min(2, size) for size in shape[-2:]]
-        if deep and shape[-3] > TEXTURE_SIDE_3D:
-            factors[-3] = 2
-        steps.append(tuple(factors))
-        shape = ceil_divide(shape, factors)
+    factors = [1] * len(shape)
+    factors[-2:] = [min(2, size) for size in shape[-2:]]
+    if _has_3d_view(finest) and shape[-3] > TEXTURE_SIDE_3D:
+        factors[-3] = 2
+    return tuple(factors)
 
 
-class BudgetedLevel(Overlay):
+class _BudgetedLevel(Overlay):
     """The coarsest computed level. The 3D view asks for all of it, and gets what is affordable."""
 
     why_read_only = Downsampled.why_read_only
 
-    def __init__(self, base: Source, label: str):
+    def __init__(self, base: Source, volume_label: str):
         super().__init__(base)
-        self._volume_label = label
+        self._volume_label = volume_label
 
     def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
-        part, cost = box, self.base.decoded_bytes(box)
-        if cost > VOLUME_BYTES and self.ndim > 2 and shape_of(box)[-3] > 1:
-            depth = shape_of(box)[-3]
-            kept = max(1, depth * VOLUME_BYTES // cost)
-            start = box[-3].start + (depth - kept) // 2
-            part = with_span(box, self.ndim - 3, start, start + kept)
-            warn(
-                f"{self._volume_label} has no level small enough for this view, which shows only "
-                f"the middle {kept} of {depth} planes. Build its pyramid in Browse volumes"
-            )
-        view = out[relative_to(part, start_of(box))]
-        return [lambda: self.base.read_into(part, view, cached)]
+        affordable = self._affordable_part(box)
+        target = out[relative_to(affordable, start_of(box))]
+        return [lambda: self.base.read_into(affordable, target, cached)]
+
+    def _affordable_part(self, box: Box) -> Box:
+        """Return `box`, or with a warning only its middle planes."""
+        cost = self.base.decoded_bytes(box)
+        if cost <= _MOST_DECODED_BYTES_3D or self.ndim < 3:
+            return box
+        depth = shape_of(box)[-3]
+        if depth <= 1:
+            return box
+        kept = max(1, depth * _MOST_DECODED_BYTES_3D // cost)
+        start = box[-3].start + (depth - kept) // 2
+        warn(
+            f"Only the middle {kept} of {depth} planes are shown, "
+            "since no level is small enough for this view",
+            self._volume_label,
+            "Build its pyramid in Browse volumes.",
+        )
+        return with_span(box, self.ndim - 3, start, start + kept)

@@ -1,4 +1,4 @@
-"""Starting napari with volumes and our widgets."""
+"""Starting napari with volumes and our widgets, for `volio view` and `volio demo`."""
 
 from __future__ import annotations
 
@@ -12,44 +12,81 @@ from napari.utils.notifications import notification_manager
 from qtpy.QtWidgets import QApplication
 
 from napari_volio.gui.contributions.reader import read
-from napari_volio.gui.layers.building import add_layers
+from napari_volio.gui.layers.layer_list import add_layers
 
-_WIDGETS = ("Export ROI", "Browse volumes", "Edit region")
+_EXPORT = "Export ROI"
+_BROWSE = "Browse volumes"
+_EDIT = "Edit region"
+_DEMO_RECTANGLE = [[70, 90], [190, 250]]  # two corners, as (y, x) in voxels
 
 
 def open_viewer(paths: Sequence[str], viewer: Any = None) -> tuple[Any, dict[str, Any]]:
-    """The viewer, and its widgets by name, with Export ROI in front."""
-    viewer = viewer or napari.Viewer(title="napari-volio")
+    """Open volumes in a napari window, and dock our widgets beside them.
+
+    Export ROI is in front, or Browse volumes if there is nothing to open.
+
+    Parameters
+    ----------
+    paths
+        Paths or URLs. The browser shows the first.
+    viewer
+        The viewer to use. By default a new one is made.
+
+    Returns
+    -------
+    viewer
+        The viewer.
+    widgets
+        The docked widgets, by their names in the Plugins menu.
+    """
+    if viewer is None:
+        viewer = napari.Viewer(title="napari-volio")
     with notification_manager:  # so that warnings show in the window
         for path in paths:
             add_layers(viewer, read(path))
-    docked = [
-        viewer.window.add_plugin_dock_widget("napari-volio", name, tabify=True) for name in _WIDGETS
-    ]
-    widgets = {name: widget for name, (_, widget) in zip(_WIDGETS, docked, strict=True)}
+
+    docks = {}
+    widgets = {}
+    for name in (_EXPORT, _BROWSE, _EDIT):
+        dock, widget = viewer.window.add_plugin_dock_widget("napari-volio", name, tabify=True)
+        docks[name] = dock
+        widgets[name] = widget
     if paths:
-        widgets["Browse volumes"].open(paths[0])
-    front = docked[0 if paths else 1][0]
+        widgets[_BROWSE].open(paths[0])
+    front = docks[_EXPORT if paths else _BROWSE]
     front.show()
     front.raise_()
-    QApplication.processEvents()  # the docks have taken room from the canvas
+
+    QApplication.processEvents()  # the docks take room from the canvas before the view is fitted
     viewer.reset_view()
     return viewer, widgets
 
 
 def show_demo(paths: Sequence[Path], destination: Path) -> None:
-    """The formats lie exactly over each other, so only the first is switched on."""
+    """Show the sample with an export that is ready to run, until the window is closed.
+
+    Parameters
+    ----------
+    paths
+        The sample in each format. The first holds both the image and the labels.
+    destination
+        Where the export is to be saved.
+    """
     viewer, widgets = open_viewer([str(path) for path in paths])
-    raw, cells, *others = viewer.layers
-    for layer in others:
+    raw, cells, *other_formats = viewer.layers
+    for layer in other_formats:  # they lie exactly over the first
         layer.visible = False
-    export = widgets["Export ROI"]
-    export.layers.value, export.destination.value = [raw, cells], destination.absolute()
+    cells.opacity = 0.35
+    viewer.canvas.overlays.scale_bar.visible = True
+
+    export = widgets[_EXPORT]
+    export.layers.value = [raw, cells]
+    export.destination.value = destination.absolute()
     export.picker.new_shapes.native.click()
-    export.picker.shapes.value.add_rectangles([[70, 90], [190, 250]])
-    cells.opacity, viewer.canvas.overlays.scale_bar.visible = 0.35, True
+    export.picker.shapes.value.add_rectangles(_DEMO_RECTANGLE)
     run()
 
 
 def run() -> None:
+    """Run napari's event loop until its windows are closed."""
     napari.run()

@@ -1,4 +1,8 @@
-"""Notifications and questions. Names from files stay text in them: Qt would render `<h1>x`."""
+"""Notifications and questions.
+
+A notification is worded like an error: the cause comes first, and then the file. Names from files
+stay plain text in all of these, where Qt would otherwise render `<h1>x` as a heading.
+"""
 
 from __future__ import annotations
 
@@ -8,47 +12,97 @@ from typing import Any
 
 from napari.utils import notifications
 
-from napari_volio.errors import VolioError, as_plain_text
+from napari_volio.errors import CancelledError, VolioError, VolioWarning
 
 
-def show_info(message: str) -> None:
-    notifications.show_info(as_plain_text(message))
+def show_info(news: str, location: object = None, advice: str = "") -> None:
+    """Tell the user what has been done.
+
+    Parameters
+    ----------
+    news, location, advice
+        As the three arguments of `VolioError`.
+    """
+    notifications.show_info(VolioWarning(news, location, advice).message)
 
 
-def show_warning(message: str) -> None:
-    notifications.show_warning(as_plain_text(message))
+def show_warning(cause: str, location: object = None, advice: str = "") -> None:
+    """Tell the user of a problem that does not stop the work.
+
+    Parameters
+    ----------
+    cause, location, advice
+        As for `VolioError`.
+    """
+    notifications.show_warning(VolioWarning(cause, location, advice).message)
 
 
-def show_error(message: str) -> None:
-    notifications.show_error(as_plain_text(message))
+def show_error(error: BaseException) -> None:
+    """Report an exception in one notification.
+
+    Parameters
+    ----------
+    error
+        One of ours is shown as its message. Any other is a bug, and comes with its traceback.
+    """
+    if isinstance(error, CancelledError):
+        notifications.show_info(error.message)
+    elif isinstance(error, VolioError):
+        notifications.show_error(error.message)
+    else:
+        notifications.notification_manager.receive_error(type(error), error, error.__traceback__)
+
+
+def notifies_of_errors(method: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Decorate the method behind a button, so that our errors become notifications.
+
+    Parameters
+    ----------
+    method
+        It takes nothing but `self`.
+
+    Returns
+    -------
+    callable
+        A method that raises no `VolioError`.
+    """
+
+    @functools.wraps(method)
+    def guarded(self: Any) -> None:
+        try:
+            method(self)
+        except VolioError as error:
+            show_error(error)
+
+    return guarded
 
 
 def confirm(question: str) -> bool:
-    from qtpy.QtCore import Qt  # a writer may run without Qt
+    """Ask a yes-or-no question in a dialog, and wait for the answer.
+
+    Parameters
+    ----------
+    question
+        Plain text.
+
+    Returns
+    -------
+    bool
+        Whether the user chose Yes. The default button is No.
+    """
+    # Qt is imported here because the writer imports this module, and may run without Qt.
+    from qtpy.QtCore import Qt
     from qtpy.QtWidgets import QApplication, QMessageBox
 
     buttons = QMessageBox.StandardButton
-    box = QMessageBox(
+    dialog = QMessageBox(
         QMessageBox.Icon.Question,
         "Volio",
         "",
         buttons.Yes | buttons.No,
         QApplication.activeWindow(),
     )
-    box.setTextFormat(Qt.TextFormat.PlainText)
-    box.setText(question)
-    box.setDefaultButton(buttons.No)
-    return bool(box.exec() == buttons.Yes)
-
-
-def notifying(action: Callable[[Any], None]) -> Callable[..., None]:
-    """For a button's method: our errors become napari notifications."""
-
-    @functools.wraps(action)
-    def guarded(self: Any, *_signal_arguments: Any) -> None:
-        try:
-            action(self)
-        except VolioError as error:
-            show_error(str(error))
-
-    return guarded
+    dialog.setTextFormat(Qt.TextFormat.PlainText)
+    dialog.setText(question)
+    dialog.setDefaultButton(buttons.No)
+    return bool(dialog.exec() == buttons.Yes)

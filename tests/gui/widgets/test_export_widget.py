@@ -154,10 +154,10 @@ def test_cancel_and_work_off_the_gui_thread(user, ready, monkeypatch):
 def test_errors_say_what_to_do(user, ready, tmp_path):
     widget, _, out = ready
     user.press(widget.export_button)
-    assert "add a Shapes layer" in user.notifications[-1]
+    assert "Add a Shapes layer" in user.notifications[-1]
     user.viewer.add_shapes([[[-900, -900], [-800, -800]]])
     user.press(widget.export_button)
-    assert "move the region onto the volume" in user.notifications[-1]
+    assert "Move the region onto the volume" in user.notifications[-1]
     widget.picker.mode.value = region_picker.BOX
     widget.destination.value, widget.template.value = tmp_path / "a.n5", "raw"
     user.press(widget.export_button)

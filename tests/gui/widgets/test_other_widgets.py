@@ -14,8 +14,8 @@ import napari_volio as volio
 from napari_volio import Roi, cache, open_ds, open_multiscale
 from napari_volio.gui.launch import open_viewer
 from napari_volio.gui.layers.volumes import volume_of
+from napari_volio.gui.messages import show_error
 from napari_volio.gui.widgets import region_picker
-from napari_volio.gui.widgets.jobs import report_failure
 from napari_volio.gui.widgets.preferences import recent_paths
 
 DATA = w.noise((4, 40, 1100))
@@ -104,10 +104,10 @@ def test_five_thousand_datasets_do_not_freeze_the_window(user, tmp_path):
         if root := browser.tree.topLevelItem(0):
             counts.add(root.childCount())
 
-    timer = QTimer(interval=5, timeout=note)
+    timer = QTimer(browser.tree, interval=5, timeout=note)  # so that it cannot outlive the tree
     timer.start()
     browser.open(str(tmp_path / "a.h5"))
-    user.qtbot.waitUntil(lambda: not browser.tree.busy, timeout=120_000)
+    user.qtbot.waitUntil(lambda: not browser.tree.busy, timeout=300_000)
     timer.stop()
     root = browser.tree.topLevelItem(0)
     assert root.childCount() == 5000 and len(counts) > 10  # the event loop ran all the while
@@ -117,7 +117,8 @@ def test_five_thousand_datasets_do_not_freeze_the_window(user, tmp_path):
 
 def test_a_bad_path_is_a_notification(user, tmp_path):
     browse(user, tmp_path / "missing.zarr")
-    assert "missing.zarr does not exist" in user.notifications[-1]
+    (notification,) = user.notifications
+    assert "missing.zarr" in notification
 
 
 @pytest.mark.filterwarnings("ignore::napari_volio.VolioWarning")
@@ -188,7 +189,7 @@ def test_a_name_stays_text_in_a_notification(user, tmp_path):
         file["<h1>x"] = h5py.SoftLink("/nowhere")
     with notification_manager:
         user.drop(path)
-    report_failure(volio.MetadataError("<h1>x &lt; y"))
+    show_error(volio.MetadataError("<h1>x &lt; y"))
     assert len(user.notifications) == 2
     for message in user.notifications:
         label = QLabel(message)

@@ -35,8 +35,11 @@ def reader_patterns() -> list[str]:
     list of str
         The preferred patterns, and those where only the content can tell.
     """
-    shared = [f"*{suffix}" for format_ in FORMATS for suffix in format_.shared_suffixes]
-    return list(dict.fromkeys([*preferred_patterns(), *shared, *_BUCKETS]))
+    patterns = preferred_patterns()
+    for format_ in FORMATS:
+        patterns += [f"*{suffix}" for suffix in format_.shared_suffixes]
+    patterns += _BUCKETS
+    return list(dict.fromkeys(patterns))
 
 
 def writer_suffixes(*, several_layers: bool) -> list[str]:
@@ -52,5 +55,9 @@ def writer_suffixes(*, several_layers: bool) -> list[str]:
     list of str
         The default comes first.
     """
-    rows = [row for row in OUTPUT_FORMATS if row.container is not None or not several_layers]
-    return [suffix for row in rows for suffix in row.suffixes]
+    suffixes: list[str] = []
+    for format_ in OUTPUT_FORMATS:
+        holds_one_image = format_.container is None
+        if not (several_layers and holds_one_image):
+            suffixes += format_.suffixes
+    return suffixes

@@ -1,10 +1,17 @@
-"""The sample-data contribution."""
+"""The sample-data contribution: File > Open Sample."""
 
 import napari
 
-from napari_volio.gui.layers.building import LayerData, layer_data
+from napari_volio.gui.layers.building import LayerData, build_layers
 from napari_volio.sample import make_sample
 
 
 def sample_layers() -> list[LayerData]:
-    return layer_data(make_sample(), napari.current_viewer())
+    """Make the sample in memory.
+
+    Returns
+    -------
+    list of LayerData
+        An image of tissue, and the labels of its cells.
+    """
+    return build_layers(make_sample(), napari.current_viewer())

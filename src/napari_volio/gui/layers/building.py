@@ -1,215 +1,197 @@
-"""Volumes as napari layer data."""
+"""Turning volumes into the layer data that napari takes from a reader."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from napari_volio.arrays.dask_view import DaskView
-from napari_volio.arrays.info import Channel, VolumeInfo
+from napari_volio.arrays.info import Channel
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.sources.base import Source
-from napari_volio.arrays.sources.views import Reinterpreted, with_axes
 from napari_volio.datasets.overrides import Overrides
-from napari_volio.display.contrast import contrast_limits, full_range
-from napari_volio.display.levels import display_levels, needs_window, windowed
+from napari_volio.display.contrast import contrast_limits, slider_range
+from napari_volio.display.windows import needs_window, window_on
 from napari_volio.errors import warn
-from napari_volio.geometry.axes import stored_axes
-from napari_volio.geometry.placement import Placement
-from napari_volio.gui.layers.frame import Frame, napari_units, with_shared_unit
-from napari_volio.gui.layers.layer_source import KEY, LayerSource, layer_source_of
+from napari_volio.gui.layers.appearance import channel_color_options, label_options, layer_name
+from napari_volio.gui.layers.common_space import CommonSpace, with_implied_units
+from napari_volio.gui.layers.layer_source import (
+    LAYER_SOURCE_KEY,
+    MEMBERS_KEY,
+    LayerSource,
+    layer_source_of,
+)
+from napari_volio.gui.layers.transforms import transform_options
 
+# napari's layer data tuple: the voxels, keywords for `viewer.add_...`, and "image" or "labels".
 LayerData = tuple[Any, dict[str, Any], str]
 
-SPLIT_CHANNELS = 8
-WINDOW_SUFFIX = " (window)"
-_VISIBLE = 4
-_COLORMAPS = {
-    "FFFFFF": "gray",
-    "000000": "gray",
-    "00FF00": "green",
-    "FF00FF": "magenta",
-    "00FFFF": "cyan",
-    "FFFF00": "yellow",
-    "FF0000": "red",
-    "0000FF": "blue",
-}
-_DEFAULT_COLORMAPS = ("green", "magenta", "cyan", "yellow", "red", "blue", "bop orange", "gray")
+# Callers add no more layers than this at once.
+MOST_LAYERS = 32
+# A volume with more channels than this gets a slider for them, in place of a layer for each.
+_MOST_CHANNEL_LAYERS = 8
+# Every visible layer is read at each step of a slider, so further ones start out hidden.
+_MOST_VISIBLE_OF_A_KIND = 4
 
 
-def layer_count(volume: Multiscale) -> int:
-    return len(list(_channels(volume)))
-
-
-def layer_data(
+def build_layers(
     volumes: Sequence[Multiscale], viewer: Any = None, overrides: Overrides | None = None
 ) -> list[LayerData]:
-    """One layer a volume or channel, labels on top, and only the first few of each visible."""
-    volumes = with_shared_unit(volumes)
-    frame = Frame.of(viewer, volumes)
-    layers: dict[bool, list[LayerData]] = {False: [], True: []}
+    """Make a lazy layer for each volume, or for each of its channels.
+
+    Parameters
+    ----------
+    volumes
+        The volumes to show together. A few chunks of each image are read, for its contrast.
+    viewer
+        The viewer that they are for, whose units and axes they take on. They are not added to it.
+    overrides
+        Those that have been applied to the volumes, for the layers to remember.
+
+    Returns
+    -------
+    list of LayerData
+        The images, and then the labels, which so lie on top. The first few of each are visible.
+    """
+    volumes = with_implied_units(volumes)
+    space = CommonSpace.of(viewer, volumes)
+    images: list[LayerData] = []
+    labels: list[LayerData] = []
     for volume in volumes:
-        same_kind = layers[bool(volume.info.is_labels)]
-        channels = list(_channels(volume))
-        visible = not same_kind or len(same_kind) + len(channels) <= _VISIBLE
-        if needs_window(volume):
-            warn(
-                f"{volume[0].label} has no level small enough to show whole, so this is a window "
-                "on its middle. In Browse volumes you can move the window, or build a pyramid"
-            )
-        for index, channel in enumerate(channels):
-            data, options, kind = _layer(channel, frame, overrides or Overrides())
-            stated = (*channel.info.channels, Channel())[0]
-            name = _name(volume)
-            if len(channels) > 1:
-                name = f"{name} {stated.name or f'c{index}'}"
-            options |= {"name": name + options["name"], "visible": visible}
-            if kind == "image" and not channel.info.rgb:
-                options |= _colors(stated, index, len(channels))
-            same_kind.append((data, options, kind))
+        same_kind = labels if volume.info.is_labels else images
+        layers = _layers_of_volume(volume, space, overrides or Overrides())
+        is_visible = not same_kind or len(same_kind) + len(layers) <= _MOST_VISIBLE_OF_A_KIND
+        for _, options, _ in layers:
+            options["visible"] = is_visible
+        same_kind.extend(layers)
     if viewer is not None:
-        viewer.layers.events.inserted.connect(_widen_contrast_range)
-    return [*layers[False], *layers[True]]
+        viewer.layers.events.inserted.connect(_widen_contrast_slider)
+    return [*images, *labels]
 
 
-def add_layers(viewer: Any, layers: Sequence[LayerData]) -> list[Any]:
-    return [getattr(viewer, f"add_{kind}")(data, **options) for data, options, kind in layers]
+def split_channels(volume: Multiscale) -> list[Multiscale]:
+    """Split a volume into the parts that get a layer each.
 
+    Parameters
+    ----------
+    volume
+        Its first channel axes are split, for as long as that gives at most eight parts. The
+        colours of an RGB image are never split.
 
-def refresh_layers(viewer: Any) -> None:
-    """Draw our layers again, from what their sources hold now."""
-    for layer in filter(layer_source_of, viewer.layers):
-        layer.refresh()
-
-
-def _widen_contrast_range(event: Any) -> None:
-    """napari takes the limits that a reader gives for the ends of the slider too."""
-    layer = event.value
-    if layer_source_of(layer) and hasattr(layer, "contrast_limits_range"):
-        low, high = layer.contrast_limits
-        least, most = full_range(np.dtype(layer.dtype), (low, high))
-        layer.contrast_limits_range = (min(low, least), max(high, most))
-
-
-def _channels(volume: Multiscale) -> Iterator[Multiscale]:
-    first = volume[0]
-    counts = first.shape[: first.n_channel_dims - volume.info.rgb]
-    split = 0
-    while split < len(counts) and np.prod(counts[: split + 1]) <= SPLIT_CHANNELS:
-        split += 1
-    return (volume.channel(index) for index in np.ndindex(*counts[:split]))
-
-
-def _name(volume: Multiscale) -> str:
-    origin, stated = volume[0].origin, volume.info.name
-    if origin is None:
-        return stated or "volume"
-    path = origin.ds_name.removeprefix("volumes/")
-    if volume.info.is_known_by_name:
-        path = stated or path
-    elif not path.strip("0123456789/") or path == "exported_data":
-        unnamed = stated in (None, "Image0", origin.location.stem) or str(stated).startswith(
-            origin.location.stem
-        )
-        parts = (
-            origin.location.stem,
-            (path if path.strip("0") and path[0].isdigit() else "") if unnamed else stated,
-        )
-        path = " ".join(filter(None, parts))
-    return f"{path} level {origin.level}" if origin.level else path
-
-
-def _layer(volume: Multiscale, frame: Frame, overrides: Overrides) -> LayerData:
-    part = windowed(volume) if needs_window(volume) else volume
-    shown = show(volume, part, frame, overrides)
-    info, placement = volume.info, shown.placement
-    metadata: dict[str, Any] = {KEY: shown}
-    if info.members:
-        metadata["members"] = list(info.members)
-    options = {
-        "name": WINDOW_SUFFIX * shown.is_window,
-        "multiscale": len(shown.levels) > 1,
-        "cache": False,  # ours is shared by all layers, and hears of writes
-        "metadata": metadata,
-        **transform_options(placement, shown.axes[: len(shown.axes) - info.rgb]),
-    }
-    if info.is_labels:
-        return data_of(shown), options | _label_options(info), "labels"
-    stated = info.channels[0].window if len(info.channels) == 1 else None
-    if info.rgb and volume[0].dtype == "u1":
-        stated = (0, 255)
-    limits = stated or contrast_limits(part[-1].source)
-    return data_of(shown), options | {"rgb": info.rgb, "contrast_limits": limits}, "image"
-
-
-def show(volume: Multiscale, part: Multiscale, frame: Frame, overrides: Overrides) -> LayerSource:
-    first = part[0]
-    own = stored_axes(first.channel_axes, first.placement.axes)
-    sliders = own[: first.n_channel_dims - first.info.rgb]
-    placement = frame.fit(first.placement, bool(sliders))
-    axes = (*sliders, *placement.axes, *own[len(sliders) : first.n_channel_dims])
-    levels = [with_axes(_as_napari_type(level), own, axes) for level in display_levels(part)]
-    return LayerSource(volume, part, axes, placement, tuple(levels), overrides)
-
-
-def _as_napari_type(source: Source) -> Source:
-    return Reinterpreted(source, "u1") if source.dtype == bool else source
-
-
-def data_of(shown: LayerSource) -> Any:
-    levels = [DaskView.of(level) for level in shown.levels]
-    return levels if len(levels) > 1 else levels[0]
-
-
-def transform_options(placement: Placement, axes: Sequence[str]) -> dict[str, Any]:
-    full = placement.with_axes(axes)
-    options = {
-        "scale": tuple(map(float, full.voxel_size)),
-        "translate": tuple(map(float, full.translation)),
-        "units": napari_units(full.units),
-        "axis_labels": tuple(axis.rstrip("^") for axis in axes),
-    }
-    return options | {"affine": np.array(full.affine)} if full.affine else options
-
-
-def _colors(stated: Channel, index: int, count: int) -> dict[str, Any]:
-    colormap = _DEFAULT_COLORMAPS[index] if count > 1 else "gray"
-    if stated.color and (stated.color != "FFFFFF" or count == 1):
-        colormap = _COLORMAPS.get(stated.color, f"#{stated.color}")
-    return {"colormap": colormap, "blending": "additive" if count > 1 else "translucent"}
-
-
-def _label_options(info: VolumeInfo) -> dict[str, Any]:
-    options: dict[str, Any] = {}
-    if info.label_colors:
-        colors = {
-            id_: np.clip(np.array(rgba) / 255, 0, 1) for id_, rgba in info.label_colors.items()
-        }
-        options["colormap"] = {None: np.array([0.5, 0.5, 0.5, 1]), 0: np.zeros(4), **colors}
-    if rows := info.label_properties:
-        keys = dict.fromkeys(key for row in rows.values() for key in row)
-        options["features"] = {key: [row.get(key) for row in rows.values()] for key in keys}
-        options["features"]["index"] = list(rows)
-    return options
+    Returns
+    -------
+    list of Multiscale
+        The parts, or only the volume itself.
+    """
+    finest = volume[0]
+    splittable_axes = finest.n_channel_dims - int(volume.info.rgb)
+    split_sizes: list[int] = []
+    for size in finest.shape[:splittable_axes]:
+        if math.prod(split_sizes) * size > _MOST_CHANNEL_LAYERS:
+            break
+        split_sizes.append(size)
+    return [volume.channel(index) for index in np.ndindex(*split_sizes)]
 
 
 def move_window(layer: Any, centre: Sequence[float], viewer: Any) -> None:
-    """Show another part of an oversized volume. `centre` is a fraction of each spatial axis."""
+    """Show another part of an oversized volume.
+
+    Parameters
+    ----------
+    layer
+        One of our layers that is a window. Any other is left as it is.
+    centre
+        The new middle along z, y and x, each as a fraction of the volume's length.
+    viewer
+        The viewer that holds the layer.
+    """
     old = layer_source_of(layer)
     if old is None or not old.is_window:
         return
-    frame = replace(Frame.of(viewer), axes=frozenset(old.placement.axes))
-    frame = replace(frame, length=old.placement.units[-1] or frame.length)
-    new = show(old.volume, windowed(old.volume, centre), frame, old.overrides)
-    moved = (new.placement.translation - old.placement.translation) / old.placement.voxel_size
-    visible, layer.visible = layer.visible, False
-    layer.metadata[KEY] = new
-    layer.data = data_of(new)
-    layer.translate = (
-        layer.translate
-        + np.array(new.placement.along(new.axes[: layer.ndim], moved, 0)) * layer.scale
+    # The layer keeps its axes and its unit, whatever has joined the viewer since it was made.
+    space = CommonSpace.of(viewer)
+    space = replace(
+        space,
+        axes=frozenset(old.placement.axes),
+        length_unit=old.placement.units[-1] or space.length_unit,
     )
-    layer.visible = visible
+    new = LayerSource.create(old.volume, window_on(old.volume, centre), space, old.overrides)
+    # The layer is shifted, and not placed anew, since the user may have moved or scaled it.
+    voxels = (new.placement.translation - old.placement.translation) / old.placement.voxel_size
+    voxels_by_dimension = np.array(new.placement.along(new.axes[: layer.ndim], voxels, 0))
+
+    was_visible = layer.visible
+    layer.visible = False  # or napari would read a slice after each of these changes
+    layer.metadata[LAYER_SOURCE_KEY] = new
+    layer.data = new.lazy_data()
+    layer.translate = layer.translate + voxels_by_dimension * layer.scale
+    layer.visible = was_visible
+
+
+def _layers_of_volume(
+    volume: Multiscale, space: CommonSpace, overrides: Overrides
+) -> list[LayerData]:
+    if needs_window(volume):
+        warn(
+            "Only a window on the middle is shown, since no level is small enough to show whole",
+            volume[0].label,
+            "In Browse volumes you can move the window, or build a pyramid.",
+        )
+    parts = split_channels(volume)
+    layers: list[LayerData] = []
+    for index, part in enumerate(parts):
+        displayed = window_on(part) if needs_window(part) else part
+        layer_source = LayerSource.create(part, displayed, space, overrides)
+        channel = part.info.channels[0] if part.info.channels else Channel()
+
+        name = layer_name(volume)
+        if len(parts) > 1:
+            name += " " + (channel.name or f"c{index}")
+        if layer_source.is_window:
+            name += " (window)"
+
+        options = {"name": name, **_common_options(layer_source)}
+        if part.info.is_labels:
+            kind = "labels"
+            options |= label_options(part.info)
+        else:
+            kind = "image"
+            options["rgb"] = part.info.rgb
+            options["contrast_limits"] = _first_contrast_limits(displayed)
+            if not part.info.rgb:
+                options |= channel_color_options(channel, index, len(parts))
+        layers.append((layer_source.lazy_data(), options, kind))
+    return layers
+
+
+def _common_options(layer_source: LayerSource) -> dict[str, Any]:
+    """Work out the keywords that Image and Labels layers both take."""
+    metadata: dict[str, Any] = {LAYER_SOURCE_KEY: layer_source}
+    if members := layer_source.volume.info.members:
+        metadata[MEMBERS_KEY] = list(members)
+    return {
+        "multiscale": len(layer_source.levels) > 1,
+        "cache": False,  # our own cache is shared by all layers, and hears of writes
+        "metadata": metadata,
+        **transform_options(layer_source.placement, layer_source.dimensions),
+    }
+
+
+def _first_contrast_limits(image: Multiscale) -> tuple[float, float]:
+    info = image.info
+    if info.rgb and image[0].dtype == "u1":
+        return (0, 255)
+    if len(info.channels) == 1 and info.channels[0].window:
+        return info.channels[0].window
+    return contrast_limits(image[-1].source)
+
+
+def _widen_contrast_slider(event: Any) -> None:
+    """Extend a new layer's slider, whose ends napari sets to the limits that a reader gives."""
+    layer = event.value
+    if layer_source_of(layer) is not None and hasattr(layer, "contrast_limits_range"):
+        low, high = layer.contrast_limits
+        lowest, highest = slider_range(np.dtype(layer.dtype), (low, high))
+        layer.contrast_limits_range = (min(low, lowest), max(high, highest))

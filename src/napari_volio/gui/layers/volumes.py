@@ -1,4 +1,8 @@
-"""Any Image or Labels layer as a volume, placed as the layer now stands."""
+"""Any Image or Labels layer as a volume, placed where the layer stands.
+
+A layer that still shows what we gave it leads back to its file's volume, with its stored levels
+and all else that the file says. Any other layer's volume is made from its arrays.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from napari.utils.transforms import CompositeAffine
 
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.dask_view import DaskView
@@ -27,127 +30,200 @@ from napari_volio.geometry.axes import (
     standard_order,
     stored_axes,
 )
-from napari_volio.geometry.coordinate import Coordinate
-from napari_volio.geometry.placement import Placement, as_matrix
-from napari_volio.gui.layers.frame import units_of
-from napari_volio.gui.layers.layer_source import KEY, LayerSource
+from napari_volio.geometry.placement import Placement
+from napari_volio.gui.layers.layer_source import LayerSource, layer_source_in, layer_source_of
+from napari_volio.gui.layers.transforms import placement_of_layer
+
+# A layer has not been moved while its matrix differs by no more than these rounding errors.
+_ERROR_OF_EACH_ENTRY = 1e-12
+_ERROR_OF_LARGEST_ENTRY = 1e-14
+_RGB_AXIS = "s^"
 
 
-def volume_of(layer: Any, *, beyond_window: bool = True) -> Multiscale:
-    return volume_from(*layer.as_layer_data_tuple(), beyond_window=beyond_window)
+def volume_of(layer: Any) -> Multiscale:
+    """Take a layer as a volume. No voxels are read.
+
+    Parameters
+    ----------
+    layer
+        Any Image or Labels layer. If it is a window on an oversized volume, and has not been
+        painted in, the result is the whole of that volume.
+
+    Returns
+    -------
+    Multiscale
+        With the layer's brush strokes, and its scale, translate and other transforms.
+
+    Examples
+    --------
+    >>> from napari.layers import Image
+    >>> layer = Image(np.zeros((10, 20), "uint8"), scale=(4, 4), translate=(2, 102))
+    >>> tuple(volume_of(layer).roi.begin), tuple(volume_of(layer).roi.shape)
+    ((0, 100), (40, 80))
+    """
+    data, state, kind = layer.as_layer_data_tuple()
+    return volume_from_layer_data(data, state, kind, beyond_window=True)
 
 
-def volume_from(
+def volume_from_layer_data(
     data: Any, state: Mapping[str, Any], kind: str, *, beyond_window: bool = False
 ) -> Multiscale:
-    """From a layer data tuple, which is what writers get."""
-    levels = [_as_source(level) for level in (data if state.get("multiscale") else [data])]
-    shown = (state.get("metadata") or {}).get(KEY)
-    unpainted = levels[0].base if isinstance(levels[0], Painted) else levels[0]
-    if isinstance(shown, LayerSource) and unpainted is shown.levels[0]:
-        volume = _ours(shown, levels[0], state, beyond_window)
+    """Take a layer data tuple, which is what writers get, as a volume.
+
+    Parameters
+    ----------
+    data
+        The layer's array, or a list of its levels.
+    state
+        The layer's settings.
+    kind
+        "image" or "labels".
+    beyond_window
+        For a window on an oversized volume, give the whole volume and not just the window.
+
+    Returns
+    -------
+    Multiscale
+        As for `volume_of`.
+    """
+    arrays = data if state.get("multiscale") else [data]
+    levels = [_as_source(array) for array in arrays]
+    layer_source = layer_source_in(state.get("metadata") or {})
+    if layer_source is not None and _still_shows(layer_source, levels[0]):
+        volume = _volume_behind_our_layer(layer_source, levels[0], state, beyond_window)
     else:
-        volume = _foreign(levels, state, shown if isinstance(shown, LayerSource) else None)
+        volume = _volume_from_arrays(levels, state, layer_source)
+
     if kind == "labels":
         volume = as_labels(volume)
-    info = volume.info
-    channels = info.channels
-    if kind == "image" and not info.rgb and not volume[0].n_channel_dims:
-        channels = (_channel(state, channels[0].name if channels else None),)
+    channels = volume.info.channels
+    if kind == "image" and not volume.info.rgb and volume[0].n_channel_dims == 0:
+        stated_name = channels[0].name if channels else None
+        channels = (_channel_as_displayed(state, stated_name),)
     return volume.with_info(is_labels=kind == "labels", channels=channels)
 
 
 def layer_axes(layer: Any) -> tuple[str, ...]:
-    """The name of each of a layer's dimensions."""
-    return _axes(layer.axis_labels, layer.ndim, layer.metadata.get(KEY))
+    """Name each of a layer's dimensions.
+
+    Parameters
+    ----------
+    layer
+        Any napari layer.
+
+    Returns
+    -------
+    tuple of str
+        Such as ("c^", "z", "y", "x"). If the layer's axis labels are not such names, its last
+        dimensions are taken for t, z, y and x.
+    """
+    return _dimension_names(layer.axis_labels, layer.ndim, layer_source_of(layer))
 
 
-def _axes(labels: Sequence[str], ndim: int, shown: Any) -> tuple[str, ...]:
-    if isinstance(shown, LayerSource) and len(shown.axes) - shown.volume.info.rgb == ndim:
-        return shown.axes[:ndim]
-    names = tuple(map(parse_axis, labels))
-    known = len(set(names) & {*PHYSICAL, "c^"}) == ndim and {"y", "x"} <= set(names)
-    return names if known else physical_axes(ndim)
+def _dimension_names(
+    axis_labels: Sequence[str], ndim: int, layer_source: LayerSource | None
+) -> tuple[str, ...]:
+    if layer_source is not None and len(layer_source.dimensions) == ndim:
+        return layer_source.dimensions
+    names = tuple(parse_axis(label) for label in axis_labels)
+    known_names = set(names) & {*PHYSICAL, "c^"}
+    if len(known_names) == ndim and {"y", "x"} <= known_names:
+        return names
+    return physical_axes(ndim)
 
 
-def _as_source(data: Any) -> Source:
-    return (data.source if isinstance(data, DaskView) else None) or ExternalArray(data)
+def _as_source(array: Any) -> Source:
+    source = array.source if isinstance(array, DaskView) else None
+    return ExternalArray(array) if source is None else source
 
 
-def _channel(state: Mapping[str, Any], name: str | None) -> Channel:
-    colormap = state.get("colormap")
-    colors = colormap.get("colors") if isinstance(colormap, dict) else None
-    color = (
-        None
-        if colors is None
-        else bytes(np.rint(255 * np.asarray(colors[-1][:3])).astype("u1")).hex()
-    )
-    limits = state.get("contrast_limits")
-    return Channel.parse(
-        name or state.get("name"), color, None if limits is None else map(float, limits)
-    )
+def _still_shows(layer_source: LayerSource, finest: Source) -> bool:
+    """Tell whether a layer's data is what we gave it, apart from brush strokes.
+
+    The metadata alone cannot tell, since it stays when a script replaces `layer.data`.
+    """
+    unpainted = finest.base if isinstance(finest, Painted) else finest
+    return unpainted is layer_source.levels[0]
 
 
-def placement_from(state: Mapping[str, Any], axes: Sequence[str]) -> Placement:
-    """Over `axes`, one a dimension of the layer. The Roi begins at the corner of voxel 0."""
-    count = len(axes)
-    scale = np.asarray(state.get("scale", [1] * count), float)
-    translate = np.asarray(state.get("translate", [0] * count), float)
-    turned = CompositeAffine(scale, translate, rotate=state.get("rotate"), shear=state.get("shear"))
-    affine = np.asarray(
-        np.eye(count + 1) if state.get("affine") is None else state["affine"], float
-    )
-    matrix = affine @ turned.affine_matrix
-    size, centre, rest = np.diag(matrix)[:-1], matrix[:-1, -1], None
-    if not (
-        (size > 0).all() and np.allclose(matrix[:-1, :-1], np.diag(size), 0, 1e-12 * size.max())
-    ):
-        size, centre = np.abs(scale), translate
-        grid = Placement.at_corner(centre - size / 2, size).index_to_world()
-        rest = as_matrix(matrix @ np.linalg.inv(grid))
-    units = units_of(state.get("units") or [None] * count)
-    corner = Coordinate(centre - size / 2)
-    return Placement(
-        tuple(axes), Coordinate(size), corner, Coordinate(centre), units, rest, "layer"
-    )
-
-
-def _ours(
-    shown: LayerSource, source: Source, state: Mapping[str, Any], beyond_window: bool
+def _volume_behind_our_layer(
+    layer_source: LayerSource, finest: Source, state: Mapping[str, Any], beyond_window: bool
 ) -> Multiscale:
-    part, first = shown.part, shown.part[0]
-    if isinstance(source, Painted):  # the coarser levels lack the strokes
-        own = stored_axes(first.channel_axes, first.placement.axes)
-        part = Multiscale([first.replace(with_axes(source, shown.axes, own))])
-    volume = shown.volume if beyond_window and part is shown.part else part
-    axes = first.placement.axes
-    before = shown.placement.with_axes(axes)
-    now = placement_from(state, shown.axes[: len(shown.axes) - first.info.rgb]).with_axes(axes)
-    scale = np.abs(before.index_to_world()).max()
-    if now.units == before.units and np.allclose(
-        now.index_to_world(), before.index_to_world(), 1e-12, 1e-14 * scale
-    ):
-        return volume
-    anchor = (before.translation - before.offset) / before.voxel_size
-    moved = replace(now, offset=now.translation - anchor * now.voxel_size)
-    skipped = (first.offset - volume[0].offset) / first.voxel_size
-    return volume.moved_to(moved.at(moved.offset - skipped * moved.voxel_size))
+    displayed = layer_source.displayed[0]
+    if isinstance(finest, Painted):
+        # Only the finest level has the strokes, so the coarser ones are left out.
+        volume_axes = stored_axes(displayed.channel_axes, displayed.placement.axes)
+        painted = with_axes(finest, layer_source.axes, volume_axes)
+        volume = Multiscale([displayed.replace(painted)])
+    elif beyond_window:
+        volume = layer_source.volume
+    else:
+        volume = layer_source.displayed
+    return _moved_with_layer(volume, layer_source, state)
 
 
-def _foreign(
-    levels: list[Source], state: Mapping[str, Any], shown: LayerSource | None
+def _moved_with_layer(
+    volume: Multiscale, layer_source: LayerSource, state: Mapping[str, Any]
 ) -> Multiscale:
-    rgb = bool(state.get("rgb"))
-    axes = _axes(state.get("axis_labels") or (), levels[0].ndim - rgb, shown)
-    stored = (*axes, *["s^"] * rgb)
-    ordered = [stored[at] for at in standard_order(stored)]
-    channels = [axis[:-1] for axis in ordered if is_channel(axis)]
-    placement = placement_from(state, axes).with_axes(ordered[len(channels) :])
+    """Apply to `volume` whatever the user has changed about the layer's transforms."""
+    displayed = layer_source.displayed[0]
+    axes = displayed.placement.axes
+    original = layer_source.placement.with_axes(axes)
+    current = placement_of_layer(state, layer_source.dimensions).with_axes(axes)
+    if _is_same_position(current, original):
+        return volume  # which keeps the file's own units and exact numbers
+
+    # A Roi begins at the corner of voxel 0 in some formats, and at its centre in others.
+    voxels_to_first_centre = (original.translation - original.offset) / original.voxel_size
+    offset = current.translation - voxels_to_first_centre * current.voxel_size
+    moved = replace(current, offset=offset)
+    # The layer's transforms place its window, and the volume may begin before that.
+    voxels_before_window = (displayed.offset - volume[0].offset) / displayed.voxel_size
+    return volume.moved_to(moved.at(moved.offset - voxels_before_window * moved.voxel_size))
+
+
+def _is_same_position(current: Placement, original: Placement) -> bool:
+    if current.units != original.units:
+        return False
+    matrix = original.index_to_world()
+    tolerance = _ERROR_OF_LARGEST_ENTRY * np.abs(matrix).max()
+    return np.allclose(current.index_to_world(), matrix, rtol=_ERROR_OF_EACH_ENTRY, atol=tolerance)
+
+
+def _volume_from_arrays(
+    levels: list[Source], state: Mapping[str, Any], layer_source: LayerSource | None
+) -> Multiscale:
+    """Make a volume of a layer's own arrays, with their axes put into our standard order."""
+    is_rgb = bool(state.get("rgb"))
+    ndim = levels[0].ndim - int(is_rgb)
+    dimensions = _dimension_names(state.get("axis_labels") or (), ndim, layer_source)
+    data_axes = (*dimensions, _RGB_AXIS) if is_rgb else dimensions
+    volume_axes = [data_axes[index] for index in standard_order(data_axes)]
+    channel_names = [axis.removesuffix("^") for axis in volume_axes if is_channel(axis)]
+    physical = slice(len(channel_names), None)
+
+    placement = placement_of_layer(state, dimensions).with_axes(volume_axes[physical])
     arrays: list[Array] = []
     for level in levels:
-        source = with_axes(level, stored, ordered)
-        if arrays:
-            finer = arrays[-1].shape[len(channels) :]
-            placement = placement.coarser(guess_factors(finer, source.shape[len(channels) :]))
-        arrays.append(Array.placed(source, placement, channels, VolumeInfo(rgb=rgb)))
+        source = with_axes(level, data_axes, volume_axes)
+        if arrays:  # a layer knows only the shapes of its coarser levels
+            factors = guess_factors(arrays[-1].shape[physical], source.shape[physical])
+            placement = placement.coarser(factors)
+        arrays.append(Array.placed(source, placement, channel_names, VolumeInfo(rgb=is_rgb)))
     return Multiscale(arrays)
+
+
+def _channel_as_displayed(state: Mapping[str, Any], stated_name: str | None) -> Channel:
+    """Describe an Image layer's colour and contrast, so that an export opens looking the same."""
+    limits = state.get("contrast_limits")
+    window = None if limits is None else [float(limit) for limit in limits]
+    color = _last_color(state.get("colormap"))
+    return Channel.parse(stated_name or state.get("name"), color, window)
+
+
+def _last_color(colormap: Any) -> str | None:
+    """Return the colour of a colormap's highest value, as RRGGBB."""
+    if not isinstance(colormap, dict) or colormap.get("colors") is None:
+        return None
+    rgb = np.asarray(colormap["colors"][-1][:3])
+    return bytes(np.rint(255 * rgb).astype("u1")).hex()

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from pathlib import Path
 
 import napari
-from magicgui.widgets import ComboBox, LineEdit, SpinBox
+import numpy as np
+from magicgui.widgets import ComboBox, Container, SpinBox
+from numpy.typing import NDArray
 from qtpy.QtCore import Qt
-from qtpy.QtGui import QImage, QPixmap
+from qtpy.QtGui import QDragEnterEvent, QDropEvent, QImage, QPixmap
 from qtpy.QtWidgets import (
     QComboBox,
     QFileDialog,
@@ -26,210 +28,301 @@ from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.datasets.listing import summary
 from napari_volio.datasets.opening import reopen_volume
 from napari_volio.datasets.overrides import Overrides
-from napari_volio.display.thumbnails import SIDE, thumbnail
+from napari_volio.display.thumbnails import THUMBNAIL_SIDE, thumbnail
 from napari_volio.errors import OptionError, VolioError
 from napari_volio.export.built_pyramid import build_pyramid
 from napari_volio.export.regions.ranges import parse_numbers, parse_ranges
-from napari_volio.gui.contributions.reader import MOST_LAYERS, for_display
-from napari_volio.gui.layers.building import add_layers, layer_data
-from napari_volio.gui.messages import notifying, show_info
+from napari_volio.gui.layers.building import MOST_LAYERS, build_layers
+from napari_volio.gui.layers.layer_list import add_layers
+from napari_volio.gui.layers.preparing import prepare_for_display
+from napari_volio.gui.messages import notifies_of_errors, show_info
 from napari_volio.gui.widgets.browser_tools import CacheControls, WindowControls
-from napari_volio.gui.widgets.container_tree import ContainerTree
-from napari_volio.gui.widgets.controls import align_labels, button, column, folded, plain_label, row
+from napari_volio.gui.widgets.container_tree import ContainerTree, EntryItem
+from napari_volio.gui.widgets.controls import (
+    SPACING,
+    align_labels,
+    button,
+    column,
+    folded,
+    plain_label,
+    row,
+    text_field,
+)
 from napari_volio.gui.widgets.jobs import JobBar
-from napari_volio.gui.widgets.preferences import prefer_our_reader, recent_paths, remember
+from napari_volio.gui.widgets.preferences import prefer_our_reader, recent_paths, remember_path
 
-_KINDS = {"as detected": None, "Image": False, "Labels": True}
-
-
-def _field(label: str, hint: str) -> Any:
-    field = LineEdit(label=label)
-    field.native.setPlaceholderText(hint)
-    return field
+_AS_DETECTED = "as detected"
+_AS_IMAGE = "Image"
+_AS_LABELS = "Labels"
+_IN_WORLD_UNITS = "world units"
+_IN_VOXELS = "voxels"
+_ALL_LEVELS = -1
 
 
 class Browser(QScrollArea):
+    """Shows what a container holds, and adds the chosen volumes to the viewer.
+
+    Parameters
+    ----------
+    napari_viewer
+        The viewer, which napari passes to a parameter of this name.
+
+    Attributes
+    ----------
+    path, filter, tree
+        The container's path, the text that rows must have, and the rows.
+    picture, details
+        The thumbnail and the description of the selected volume.
+    kind, level, crop, crop_in
+        As what, and how much of it, a volume is added.
+    voxel_size, offset, unit, axes
+        The overrides of its geometry.
+    pyramid_place
+        Where a built pyramid goes.
+    add_button, build_button, prefer_button, window_controls, cache_controls, job
+        The other controls.
+    """
+
     def __init__(self, napari_viewer: napari.Viewer):
         super().__init__()
         self._viewer = napari_viewer
-        self._described: Multiscale | None = None
-        self.path = QComboBox(editable=True, insertPolicy=QComboBox.InsertPolicy.NoInsert)
-        self.path.setSizeAdjustPolicy(
-            QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
-        )
-        self.path.addItems(recent_paths())
-        self.path.setEditText("")
-        self.path.lineEdit().setPlaceholderText("Path or URL, or drop one here")
-        self.path.lineEdit().setAcceptDrops(False)
-        self.path.lineEdit().returnPressed.connect(lambda: self.open(self.path.currentText()))
-        self.path.textActivated.connect(self.open)
-        self.filter = _field("", "Filter")
-        self.tree = ContainerTree(self._opened)
-        self.tree.setMinimumHeight(110)
-        self.filter.changed.connect(self.tree.show_only)
-        self.tree.itemSelectionChanged.connect(self._describe)
-        self.tree.itemDoubleClicked.connect(lambda item: item.entry.volume and self.add())
-        self.details, self.picture = plain_label(), QLabel()
-        self.picture.setFixedSize(SIDE, SIDE)
-
-        self.kind = ComboBox(label="Add as", choices=list(_KINDS))
-        self.level = SpinBox(label="Level", min=-1, max=40, value=-1)
-        self.level.native.setSpecialValueText("all")
-        self.crop = _field("Crop", "z0:z1, y0:y1, x0:x1")
-        self.crop_in = ComboBox(label="Crop in", choices=["world units", "voxels"])
-        self.voxel_size, self.offset = _field("Voxel size", "40, 4, 4"), _field("Offset", "0, 0, 0")
-        self.unit, self.axes = _field("Unit", "nm"), _field("Axes", "czyx")
-        self.add_button = button("Add", self.add)
-        self.where = ComboBox(
-            choices=[("beside the source", "beside"), ("in the cache folder", "cache")]
-        )
-        self.build_button = button("Build pyramid", self.build)
-        self.prefer_button = button(
-            "Make Volio the default reader", self._prefer, "Drops then skip the chooser"
-        )
-        self.window_controls, self.cache_controls = WindowControls(napari_viewer), CacheControls()
-        self.job = JobBar()
+        self._described_volume: Multiscale | None = None
+        self._make_container_controls()
+        self._make_adding_controls()
+        self._make_tools()
         self._lay_out()
         self.setAcceptDrops(True)
 
-    def _lay_out(self) -> None:
-        pickers = [button("Folder…", self._pick_folder), button("File…", self._pick_file)]
-        large = [row([self.build_button, self.where]), self.window_controls]
-        self._top = row([self.filter, *pickers])
-        self._bottom = column(
-            [
-                folded(
-                    "Crop, level and type", column([self.kind, self.level, self.crop, self.crop_in])
-                ),
-                folded(
-                    "Override geometry",
-                    column([self.voxel_size, self.offset, self.unit, self.axes]),
-                ),
-                self.add_button,
-                folded("Large volumes", column(large, labels=False)),
-                folded("Settings", column([self.cache_controls, self.prefer_button], labels=False)),
-                self.job,
-            ],
-            labels=False,
-        )
-        about = QHBoxLayout()
-        about.addWidget(self.picture, alignment=Qt.AlignmentFlag.AlignTop)
-        about.addWidget(self.details.native, stretch=1)
-        content = QWidget()
-        layout = QVBoxLayout(content)
-        layout.setSpacing(3)
-        layout.addWidget(self.path)
-        layout.addWidget(self._top.native)
-        layout.addWidget(self.tree, stretch=1)
-        layout.addLayout(about)
-        layout.addWidget(self._bottom.native)
-        align_labels(self._bottom.native)
-        self.setWidget(content)
-        self.setWidgetResizable(True)
-        self.setMinimumWidth(320)
-
-    def dragEnterEvent(self, event: Any) -> None:
-        event.setAccepted(event.mimeData().hasUrls())
-
-    def dropEvent(self, event: Any) -> None:
-        url = event.mimeData().urls()[0]
-        self.open(url.toLocalFile() or url.toString())
-
-    def _pick_folder(self) -> None:
-        self.open(QFileDialog.getExistingDirectory(self, "Browse a folder"))
-
-    def _pick_file(self) -> None:
-        self.open(QFileDialog.getOpenFileName(self, "Browse a file")[0])
-
     def open(self, filename: str) -> None:
+        """Start to load a container into the tree.
+
+        Parameters
+        ----------
+        filename
+            A path or URL. Nothing happens if it is empty.
+        """
         filename = filename.strip().strip('"')  # Windows copies paths in quotes
         if filename:
             self.path.setEditText(filename)
             self.tree.open(filename)
 
-    def _opened(self, filename: str) -> None:
-        remember(filename)
+    @notifies_of_errors
+    def add(self) -> None:
+        """Add the selected volumes to the viewer, with the chosen type, crop and geometry."""
+        overrides = Overrides(
+            voxel_size=parse_numbers(self.voxel_size.value, "the voxel size"),
+            offset=parse_numbers(self.offset.value, "the offset"),
+            unit=self.unit.value.strip() or None,
+            axes=self.axes.value.strip() or None,
+        )
+        volumes = []
+        for listed in self._selected_volumes():
+            volume = reopen_volume(listed)  # the tree may be older than what is on disk
+            volume = overrides.apply(prepare_for_display(volume))
+            volumes.append(self._chosen_part(self._as_chosen_type(volume)))
+        add_layers(self._viewer, build_layers(volumes, self._viewer, overrides))
+
+    @notifies_of_errors
+    def build(self) -> None:
+        """Start to build the missing levels of the selected volumes."""
+        volumes = [self._as_chosen_type(volume) for volume in self._selected_volumes()]
+        place = self.pyramid_place.value
+        job = self.job
+
+        def build_all() -> list[Path | None]:
+            return [
+                build_pyramid(volume, place, progress=job.report, cancel=job.cancel)
+                for volume in volumes
+            ]
+
+        job.start(build_all, _report_built_pyramids)
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        """Accept files and URLs."""
+        event.setAccepted(event.mimeData().hasUrls())
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        """Open the first of the dropped files or URLs."""
+        url = event.mimeData().urls()[0]
+        self.open(url.toLocalFile() or url.toString())
+
+    def _make_container_controls(self) -> None:
+        self.path = QComboBox(editable=True, insertPolicy=QComboBox.InsertPolicy.NoInsert)
+        # Otherwise a long path would widen the dock.
+        self.path.setSizeAdjustPolicy(
+            QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
+        )
+        self._show_path("")
+        self.path.textActivated.connect(self.open)
+        path_field = self.path.lineEdit()
+        path_field.setPlaceholderText("Path or URL, or drop one here")
+        path_field.setAcceptDrops(False)  # so that a drop reaches `dropEvent`
+        path_field.returnPressed.connect(self._open_typed_path)
+
+        self.tree = ContainerTree()
+        self.tree.setMinimumHeight(110)
+        self.tree.opened.connect(self._container_opened)
+        self.tree.itemSelectionChanged.connect(self._describe_selection)
+        self.tree.itemDoubleClicked.connect(self._row_double_clicked)
+        self.filter = text_field("", "Filter")
+        self.filter.changed.connect(self.tree.show_only)
+
+        self.details = plain_label()
+        self.picture = QLabel()
+        self.picture.setFixedSize(THUMBNAIL_SIDE, THUMBNAIL_SIDE)
+
+    def _make_adding_controls(self) -> None:
+        self.kind = ComboBox(label="Add as", choices=[_AS_DETECTED, _AS_IMAGE, _AS_LABELS])
+        self.level = SpinBox(label="Level", min=_ALL_LEVELS, max=40, value=_ALL_LEVELS)
+        self.level.tooltip = f"0 is full resolution, and {_ALL_LEVELS} adds all levels"
+        self.crop = text_field("Crop", "z0:z1, y0:y1, x0:x1")
+        self.crop_in = ComboBox(label="Crop in", choices=[_IN_WORLD_UNITS, _IN_VOXELS])
+        self.voxel_size = text_field("Voxel size", "40, 4, 4")
+        self.offset = text_field("Offset", "0, 0, 0")
+        self.unit = text_field("Unit", "nm")
+        self.axes = text_field("Axes", "czyx")
+        self.add_button = button("Add", self.add)
+
+    def _make_tools(self) -> None:
+        self.build_button = button("Build pyramid", self.build)
+        self.pyramid_place = ComboBox(
+            choices=[("beside the source", "beside"), ("in the cache folder", "cache")]
+        )
+        self.window_controls = WindowControls(self._viewer)
+        self.cache_controls = CacheControls()
+        self.prefer_button = button(
+            "Make Volio the default reader", _become_default_reader, "Drops then skip the chooser"
+        )
+        self.job = JobBar()
+
+    def _lay_out(self) -> None:
+        pickers = [button("Folder…", self._pick_folder), button("File…", self._pick_file)]
+        self._filter_row = row([self.filter, *pickers])
+        self._sections = self._make_sections()
+        align_labels(self._sections.native)
+        description = QHBoxLayout()
+        description.addWidget(self.picture, alignment=Qt.AlignmentFlag.AlignTop)
+        description.addWidget(self.details.native, stretch=1)
+
+        content = QWidget()
+        layout = QVBoxLayout(content)
+        layout.setSpacing(SPACING)
+        layout.addWidget(self.path)
+        layout.addWidget(self._filter_row.native)
+        layout.addWidget(self.tree, stretch=1)
+        layout.addLayout(description)
+        layout.addWidget(self._sections.native)
+        layout.addWidget(self.job)
+        self.setWidget(content)
+        self.setWidgetResizable(True)
+        self.setMinimumWidth(320)
+
+    def _make_sections(self) -> Container:
+        part = column([self.kind, self.level, self.crop, self.crop_in])
+        geometry = column([self.voxel_size, self.offset, self.unit, self.axes])
+        building = row([self.build_button, self.pyramid_place])
+        large_volumes = column([building, self.window_controls], labels=False)
+        settings = column([self.cache_controls, self.prefer_button], labels=False)
+        sections = [
+            folded("Crop, level and type", part),
+            folded("Override geometry", geometry),
+            self.add_button,
+            folded("Large volumes", large_volumes),
+            folded("Settings", settings),
+        ]
+        return column(sections, labels=False)
+
+    def _open_typed_path(self) -> None:
+        self.open(self.path.currentText())
+
+    def _pick_folder(self) -> None:
+        self.open(QFileDialog.getExistingDirectory(self, "Browse a folder"))
+
+    def _pick_file(self) -> None:
+        filename, _ = QFileDialog.getOpenFileName(self, "Browse a file")
+        self.open(filename)
+
+    def _container_opened(self, filename: str) -> None:
+        remember_path(filename)
+        self._show_path(filename)
+
+    def _show_path(self, filename: str) -> None:
+        """Put a path into the combo box, and offer the recent ones below it."""
         self.path.clear()
         self.path.addItems(recent_paths())
         self.path.setEditText(filename)
 
-    def _describe(self) -> None:
-        entries = self.tree.selected_entries()
-        volume = entries[0].volume if entries else None
+    def _row_double_clicked(self, item: EntryItem) -> None:
+        if item.entry.volume is not None:
+            self.add()
+
+    def _describe_selection(self) -> None:
         self.picture.clear()
+        entries = self.tree.selected_entries()
+        if not entries:
+            self.details.value = ""
+            return
+        volume = entries[0].volume
         if volume is None:
-            self.details.value = entries[0].error if entries else ""
+            self.details.value = entries[0].error
             return
         self.details.value = "\n".join(f"{key}: {text}" for key, text in summary(volume).items())
+        self._described_volume = volume
+        self.tree.loader.start(
+            partial(self._read_thumbnail, volume), partial(self._show_thumbnail, volume)
+        )
 
-        def render() -> Iterator[Any]:
-            if self._described is volume:
-                with contextlib.suppress(VolioError):  # adding the layer will say what is wrong
-                    yield thumbnail(volume)
+    def _read_thumbnail(self, volume: Multiscale) -> Iterator[NDArray[np.uint8]]:
+        """Yield the thumbnail, unless the selection has moved on. This runs on another thread."""
+        if volume is self._described_volume:
+            with contextlib.suppress(VolioError):  # adding the layer will say what is wrong
+                yield thumbnail(volume)
 
-        self._described = volume
-        self.tree.in_background(render, partial(self._show_picture, volume))
+    def _show_thumbnail(self, volume: Multiscale, pixels: NDArray[np.uint8]) -> None:
+        if volume is not self._described_volume:
+            return
+        height, width, colors = pixels.shape
+        image = QImage(pixels.tobytes(), width, height, colors * width, QImage.Format.Format_RGB888)
+        keep_shape = Qt.AspectRatioMode.KeepAspectRatio
+        self.picture.setPixmap(
+            QPixmap.fromImage(image).scaled(THUMBNAIL_SIDE, THUMBNAIL_SIDE, keep_shape)
+        )
 
-    def _show_picture(self, volume: Multiscale, pixels: Any) -> None:
-        if volume is self._described:
-            height, width, _ = pixels.shape
-            image = QImage(pixels.tobytes(), width, height, 3 * width, QImage.Format.Format_RGB888)
-            self.picture.setPixmap(
-                QPixmap.fromImage(image).scaled(SIDE, SIDE, Qt.AspectRatioMode.KeepAspectRatio)
+    def _selected_volumes(self) -> list[Multiscale]:
+        entries = self.tree.selected_entries()
+        volumes = [entry.volume for entry in entries if entry.volume is not None]
+        if not 1 <= len(volumes) <= MOST_LAYERS:
+            raise OptionError(
+                f"{len(volumes)} volumes are selected",
+                advice=f"Select between 1 and {MOST_LAYERS} in the tree.",
             )
-
-    def _selected(self) -> list[Multiscale]:
-        volumes = [entry.volume for entry in self.tree.selected_entries() if entry.volume]
-        if not 0 < len(volumes) <= MOST_LAYERS:
-            raise OptionError(f"select between 1 and {MOST_LAYERS} volumes in the tree")
         return volumes
 
-    @notifying
-    def add(self) -> None:
-        overrides = Overrides(
-            parse_numbers(self.voxel_size.value, "the voxel size"),
-            parse_numbers(self.offset.value, "the offset"),
-            self.unit.value.strip() or None,
-            self.axes.value.strip() or None,
-        )
-        stored = map(reopen_volume, self._selected())  # the tree may be older than what is on disk
-        volumes = [self._as_asked(overrides.apply(for_display(volume))) for volume in stored]
-        add_layers(self._viewer, layer_data(volumes, self._viewer, overrides))
-
     def _as_chosen_type(self, volume: Multiscale) -> Multiscale:
-        labels = _KINDS[self.kind.value]
-        if labels:
+        if self.kind.value == _AS_LABELS:
             return as_labels(volume).with_info(rgb=False)
-        return volume if labels is None else volume.with_info(is_labels=False)
-
-    def _as_asked(self, volume: Multiscale) -> Multiscale:
-        volume = self._as_chosen_type(volume)
-        if self.level.value >= 0:
-            volume = Multiscale([volume.level(self.level.value)])
-        if self.crop.value.strip():
-            volume = volume.crop(
-                parse_ranges(self.crop.value, volume[0], self.crop_in.value == "voxels")
-            )
+        if self.kind.value == _AS_IMAGE:
+            return volume.with_info(is_labels=False)
         return volume
 
-    @notifying
-    def build(self) -> None:
-        volumes = [self._as_chosen_type(volume) for volume in self._selected()]
-        where, job = self.where.value, self.job
+    def _chosen_part(self, volume: Multiscale) -> Multiscale:
+        if self.level.value != _ALL_LEVELS:
+            volume = Multiscale([volume.level(self.level.value)])
+        if self.crop.value.strip():
+            in_voxels = self.crop_in.value == _IN_VOXELS
+            volume = volume.crop(parse_ranges(self.crop.value, volume[0], in_voxels))
+        return volume
 
-        def work() -> list[Any]:
-            return [
-                build_pyramid(item, where, progress=job.report, cancel=job.cancel)
-                for item in volumes
-            ]
 
-        def done(paths: list[Any]) -> None:
-            show_info(
-                "Built. Add the volume again to use it" if any(paths) else "No level is missing"
-            )
+def _report_built_pyramids(paths: list[Path | None]) -> None:
+    if any(paths):
+        show_info("The pyramid is built", advice="Add the volume again to use it.")
+    else:
+        show_info("No level is missing")
 
-        job.start(work, done)
 
-    def _prefer(self) -> None:
-        prefer_our_reader()
-        show_info("Volio now opens these formats; change that in Preferences > Plugins")
+def _become_default_reader() -> None:
+    prefer_our_reader()
+    show_info(
+        "Volio is the default for its formats", advice="Change that in Preferences > Plugins."
+    )

@@ -7,6 +7,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from napari_volio.arrays.array import Array
+from napari_volio.arrays.boxes import Box
+from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.sources.strokes import Painted
 from napari_volio.arrays.sources.views import box_within
 from napari_volio.datasets.built_levels import with_built_levels
@@ -18,53 +21,105 @@ from napari_volio.export.destinations.base import ExportOptions
 from napari_volio.geometry.units import is_length, unit_symbol
 from napari_volio.gui.layers.layer_source import LayerSource
 
-
-def _listed(values: Iterable[float]) -> str:
-    return ",".join(str(int(value) if value == int(value) else value) for value in values)
+_EXPORT_FROM_WIDGET = "Export it from here."
 
 
-def _sizes(sizes: float | Iterable[float] | None) -> str | None:
-    return None if sizes is None else _listed(sizes if isinstance(sizes, Iterable) else [sizes])
+def export_command(output: Output, layer_source: LayerSource | None, options: ExportOptions) -> str:
+    """Write the command that makes the same output from the layer's file, without napari.
 
+    Parameters
+    ----------
+    output
+        One region of one layer, and where it goes.
+    layer_source
+        That of the layer, or None if it is not one of ours.
+    options
+        How the output is to be stored.
 
-def export_command(output: Output, shown: LayerSource | None, options: ExportOptions) -> str:
-    array, origin = output.array, output.array.origin
+    Returns
+    -------
+    str
+        One line for a POSIX shell. It gives the region in voxels, so that nothing is rounded.
+
+    Raises
+    ------
+    OptionError
+        If the region has an outline, or the layer is not just a moved or scaled view of a file.
+    """
+    array = output.array
+    origin = array.origin
     if output.region.outline:
         raise OptionError(
-            "a command holds no outline; save the ROI list, and use `volio export --rois`"
+            "A command cannot hold an outline",
+            advice="Save the ROI list, and use `volio export --rois`.",
         )
-    if (
-        shown is None
-        or origin is None
-        or any(isinstance(source, Painted) for source in array.source.walk())
-    ):
-        raise OptionError(f"{output.layer} is not as stored in a file; export it from here")
-    stored = Overrides(axes=shown.overrides.axes).apply(
-        with_built_levels(stored_volume(origin, with_crop=True))
-    )
+    is_painted = any(isinstance(source, Painted) for source in array.source.walk())
+    if layer_source is None or origin is None or is_painted:
+        raise OptionError("The layer is not as stored in a file", output.layer, _EXPORT_FROM_WIDGET)
+
+    # The file is opened as the command will open it, to find the output's voxels in that.
+    axes = layer_source.overrides.axes
+    stored = Overrides(axes=axes).apply(with_built_levels(stored_volume(origin, with_crop=True)))
     level = stored.level(origin.level)
     box = box_within(array.source, level.source)
-    turned = array.placement.affine != level.placement.affine and not np.allclose(
-        array.placement.affine or 0, level.placement.affine or 0
-    )
-    if box is None or turned:
-        raise OptionError(f"{output.layer} differs from its file; export it from here")
+    if box is None or not _have_same_affine(array, level):
+        raise OptionError("The layer differs from its file", output.layer, _EXPORT_FROM_WIDGET)
 
-    flags: dict[str, object] = {"name": output.name, "axes": shown.overrides.axes}
-    flags["roi"] = ",".join(f"{span.start}:{span.stop}" for span in box[level.n_channel_dims :])
-    flags["level"] = origin.level or None
-    picked = box[: level.n_channel_dims - array.n_channel_dims]
-    flags["channel"] = _listed(span.start for span in picked) or None
-    expected = level.crop(box)
-    if not (array.roi == expected.roi and array.units == expected.units):
-        stretch = array.voxel_size / expected.voxel_size
-        flags["voxel-size"] = _listed(stored.voxel_size * stretch)
-        flags["offset"] = _listed(array.offset - (expected.offset - stored[0].offset) * stretch)
-        flags["unit"] = unit_symbol(array.units[-1]) if is_length(array.units[-1]) else None
-    flags["codec"] = options.compressor if options.compressor != "default" else None
-    flags["zarr-format"] = 3 if options.zarr_format == 3 else None
-    flags |= {"chunks": _sizes(options.chunks), "shards": _sizes(options.shards)}
     words = ["volio", "export", str(origin.location), str(output.filename), "--voxels"]
-    words += [f"--{key}={value}" for key, value in flags.items() if value is not None]
-    words += ["--labels" if array.info.is_labels else "--image"]
-    return shlex.join(words + ["--no-pyramid"] * (not options.pyramid))
+    words.append(f"--name={output.name}")
+    if axes is not None:
+        words.append(f"--axes={axes}")
+    ranges = [f"{span.start}:{span.stop}" for span in box[level.n_channel_dims :]]
+    words.append(f"--roi={','.join(ranges)}")
+    if origin.level:
+        words.append(f"--level={origin.level}")
+    if picked_channels := box[: level.n_channel_dims - array.n_channel_dims]:
+        words.append(f"--channel={_with_commas(span.start for span in picked_channels)}")
+    words += _geometry_options(array, stored, level, box)
+    words += _storage_options(options)
+    words.append("--labels" if array.info.is_labels else "--image")
+    if not options.pyramid:
+        words.append("--no-pyramid")
+    return shlex.join(words)
+
+
+def _have_same_affine(first: Array, second: Array) -> bool:
+    if first.placement.affine == second.placement.affine:
+        return True
+    return np.allclose(first.placement.affine or 0, second.placement.affine or 0)
+
+
+def _geometry_options(array: Array, stored: Multiscale, level: Array, box: Box) -> list[str]:
+    """Override the file's geometry, if `array` does not lie where `box` of `level` does."""
+    as_stored = level.crop(box)
+    if array.roi == as_stored.roi and array.units == as_stored.units:
+        return []
+    # An override describes level 0 of the whole volume, and not the crop.
+    stretch = array.voxel_size / as_stored.voxel_size
+    offset = array.offset - (as_stored.offset - stored[0].offset) * stretch
+    words = [
+        f"--voxel-size={_with_commas(stored.voxel_size * stretch)}",
+        f"--offset={_with_commas(offset)}",
+    ]
+    if is_length(array.units[-1]):
+        words.append(f"--unit={unit_symbol(array.units[-1])}")
+    return words
+
+
+def _storage_options(options: ExportOptions) -> list[str]:
+    words = []
+    if options.compressor not in (None, "default"):
+        words.append(f"--codec={options.compressor}")
+    if options.zarr_format == 3:
+        words.append("--zarr-format=3")
+    for name, sizes in (("chunks", options.chunks), ("shards", options.shards)):
+        if isinstance(sizes, Iterable):
+            words.append(f"--{name}={_with_commas(sizes)}")
+        elif sizes is not None:
+            words.append(f"--{name}={_with_commas([sizes])}")
+    return words
+
+
+def _with_commas(numbers: Iterable[float]) -> str:
+    """Join numbers with all their digits, but whole ones without a decimal point."""
+    return ",".join(str(int(number) if number == int(number) else number) for number in numbers)

@@ -2,140 +2,157 @@
 
 from __future__ import annotations
 
-import itertools
-import queue
-import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
+from functools import partial
 from pathlib import PurePath
-from typing import Any
 
-from qtpy.QtCore import QTimer
+from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QTreeWidget, QTreeWidgetItem
 
 from napari_volio.datasets.listing import Entry, entries_below, entry_at, format_numbers
 from napari_volio.datasets.locating import ContainerPath, locate
-from napari_volio.gui.widgets.jobs import report_failure
+from napari_volio.gui.widgets.loading import Loader
 from napari_volio.storage.locations import without_credentials
 
-_ROWS_PER_TICK = 200
+_NAME_COLUMN, _SHAPE_COLUMN, _TYPE_COLUMN = range(3)
 
 
-class Item(QTreeWidgetItem):
+class EntryItem(QTreeWidgetItem):
+    """One row of the tree: a volume, a group, or something that cannot be read.
+
+    Parameters
+    ----------
+    entry
+        What the row stands for.
+    name
+        The text of its first column.
+
+    Attributes
+    ----------
+    entry
+        As it was given.
+    has_unloaded_children
+        Whether there is more below it, which has not been asked for yet.
+    """
+
     def __init__(self, entry: Entry, name: str):
-        array = entry.volume[0] if entry.volume else None
-        columns = (
-            [format_numbers(array.shape, "×"), str(array.dtype)]
-            if array
-            else ["unreadable"] * bool(entry.error)
-        )
-        super().__init__([name, *columns])
-        self.entry, self.loaded = entry, False
+        columns = [name]
+        if entry.volume is not None:
+            finest = entry.volume[0]
+            columns += [format_numbers(finest.shape, "×"), str(finest.dtype)]
+        elif entry.error:
+            columns.append("unreadable")
+        super().__init__(columns)
+        self.entry = entry
+        self.has_unloaded_children = entry.has_more
         if entry.has_more:
             self.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.ShowIndicator)
 
 
 class ContainerTree(QTreeWidget):
-    def __init__(self, on_opened: Callable[[str], None]):
+    """The groups and volumes of one container. A group is read when it is first expanded.
+
+    Attributes
+    ----------
+    opened
+        A signal that is emitted with the path or URL, once `open` has found a container there.
+    loader
+        It does the reading. Its loads are abandoned whenever another container is opened.
+    """
+
+    opened = Signal(str)
+
+    def __init__(self) -> None:
         super().__init__()
+        self.loader = Loader(self)
+        self._container: ContainerPath | None = None
+        self._filter_text = ""
+
         self.setHeaderLabels(["Name", "Shape", "Type"])
         self.setSelectionMode(QAbstractItemView.SelectionMode.ExtendedSelection)
-        self.setUniformRowHeights(True)
+        self.setUniformRowHeights(True)  # which spares Qt from measuring thousands of rows
         self.setIndentation(12)
         self.header().setStretchLastSection(False)
-        self.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        self.setColumnWidth(1, 105)
-        self.setColumnWidth(2, 55)
-        self.itemExpanded.connect(self._load_below)
-        self._on_opened = on_opened
-        self._location: ContainerPath | None = None
-        self._wanted = ""
-        self._loading = 0
-        self._stale = threading.Event()
-        self._arrivals: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._timer = QTimer(self)
-        self._timer.timeout.connect(self._take_arrivals)
+        self.header().setSectionResizeMode(_NAME_COLUMN, QHeaderView.ResizeMode.Stretch)
+        self.setColumnWidth(_SHAPE_COLUMN, 105)
+        self.setColumnWidth(_TYPE_COLUMN, 55)
+        self.itemExpanded.connect(self._load_children)
 
     @property
     def busy(self) -> bool:
-        return self._loading > 0
-
-    def selected_entries(self) -> list[Entry]:
-        return [item.entry for item in self.selectedItems()]
+        """Whether anything is being loaded."""
+        return self.loader.busy
 
     def open(self, filename: str) -> None:
-        self._stale.set()
-        self._stale = threading.Event()
+        """Empty the tree, and start to load another container into it.
+
+        Parameters
+        ----------
+        filename
+            A path or URL. If it cannot be opened, the user gets a notification.
+        """
+        self.loader.abandon_all()
         self.clear()
+        self.loader.start(partial(_find_root, filename), partial(self._add_root, filename))
 
-        def find() -> Iterable[tuple[ContainerPath, Entry]]:
-            place = locate(filename)
-            yield place, entry_at(place)
+    def selected_entries(self) -> list[Entry]:
+        """List what the user has selected.
 
-        def show(found: tuple[ContainerPath, Entry]) -> None:
-            self._location, entry = found
-            root = Item(entry, PurePath(without_credentials(filename)).name)
-            self.addTopLevelItem(root)
-            self.setCurrentItem(root)
-            root.setExpanded(True)
-            self._on_opened(filename)
-
-        self.in_background(find, show)
-
-    def _load_below(self, parent: Item) -> None:
-        place, path = self._location, parent.entry.path
-        if parent.loaded or place is None or not parent.entry.has_more:
-            return
-        parent.loaded = True
-
-        def add(entry: Entry) -> None:
-            item = Item(entry, entry.path.removeprefix(path).lstrip("/"))
-            parent.addChild(item)
-            if self._wanted:
-                self._filter(item)
-
-        self.in_background(lambda: entries_below(place, path), add)
-
-    def in_background(
-        self, produce: Callable[[], Iterable[Any]], consume: Callable[[Any], None]
-    ) -> None:
-        """`consume` gets each result on the GUI thread, until another container is opened."""
-        stale = self._stale
-
-        def deliver(action: Callable[[Any], None], value: Any) -> None:
-            self._arrivals.put(lambda: None if stale.is_set() else action(value))
-
-        def work() -> None:
-            try:
-                for value in itertools.takewhile(lambda _: not stale.is_set(), produce()):
-                    deliver(consume, value)
-            except Exception as error:
-                deliver(report_failure, error)
-            self._arrivals.put(self._one_finished)
-
-        self._loading += 1
-        threading.Thread(target=work, name="volio-browse", daemon=True).start()
-        self._timer.start(20)
-
-    def _one_finished(self) -> None:
-        self._loading -= 1
-        if not self._loading:
-            self._timer.stop()
-
-    def _take_arrivals(self) -> None:
-        for _ in range(min(_ROWS_PER_TICK, self._arrivals.qsize())):
-            self._arrivals.get()()
+        Returns
+        -------
+        list of Entry
+            They may be groups as well as volumes.
+        """
+        return [item.entry for item in self.selectedItems()]
 
     def show_only(self, text: str) -> None:
-        self._wanted = text.casefold()
-        if self.topLevelItemCount():
-            self._filter(self.topLevelItem(0))
+        """Hide the rows whose paths lack some text, also those that are loaded later.
 
-    def _filter(self, item: Item) -> bool:
-        """Groups that are not loaded yet stay, since they may hold a match."""
-        below = [self._filter(item.child(index)) for index in range(item.childCount())]
-        unknown = item.entry.has_more and not item.loaded
-        shown = (
-            self._wanted in item.entry.path.casefold() or any(below) or unknown or not item.parent()
+        Parameters
+        ----------
+        text
+            Its case is ignored. Empty text shows all rows.
+        """
+        self._filter_text = text.casefold()
+        if self.topLevelItemCount() > 0:
+            self._apply_filter(self.topLevelItem(0))
+
+    def _add_root(self, filename: str, found: tuple[ContainerPath, Entry]) -> None:
+        self._container, entry = found
+        root = EntryItem(entry, PurePath(without_credentials(filename)).name)
+        self.addTopLevelItem(root)
+        self.setCurrentItem(root)
+        root.setExpanded(True)
+        self.opened.emit(filename)
+
+    def _load_children(self, parent: EntryItem) -> None:
+        if self._container is None or not parent.has_unloaded_children:
+            return
+        parent.has_unloaded_children = False
+        self.loader.start(
+            partial(entries_below, self._container, parent.entry.path),
+            partial(self._add_child, parent),
         )
-        item.setHidden(not shown)
-        return shown
+
+    def _add_child(self, parent: EntryItem, entry: Entry) -> None:
+        item = EntryItem(entry, entry.path.removeprefix(parent.entry.path).lstrip("/"))
+        parent.addChild(item)
+        if self._filter_text:
+            self._apply_filter(item)
+
+    def _apply_filter(self, item: EntryItem) -> bool:
+        """Show or hide a row and those below it, and return whether it is shown."""
+        children_shown = [self._apply_filter(item.child(at)) for at in range(item.childCount())]
+        is_shown = (
+            self._filter_text in item.entry.path.casefold()
+            or any(children_shown)
+            or item.has_unloaded_children  # they may hold a match
+            or item.parent() is None
+        )
+        item.setHidden(not is_shown)
+        return is_shown
+
+
+def _find_root(filename: str) -> Iterator[tuple[ContainerPath, Entry]]:
+    container = locate(filename)
+    yield container, entry_at(container)

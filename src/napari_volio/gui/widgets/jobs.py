@@ -1,74 +1,139 @@
-"""Long work off the GUI thread, with a progress bar and Cancel."""
+"""Long work that writes, done off the GUI thread with a progress bar and Cancel."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
-from magicgui.widgets import Container, ProgressBar
 from napari.utils.notifications import notification_manager
-from qtpy.QtCore import QCoreApplication, QTimer
+from qtpy.QtCore import QCoreApplication, QObject, Signal
+from qtpy.QtWidgets import QHBoxLayout, QProgressBar, QWidget
+from superqt.utils import create_worker
 
-from napari_volio.errors import CancelledError, OptionError, VolioError
-from napari_volio.gui.messages import show_error, show_info
+from napari_volio.errors import OptionError
+from napari_volio.gui.messages import show_error
 from napari_volio.gui.widgets.controls import button
+
+Result = TypeVar("Result")
 
 _STEPS = 1000
 
 
-def report_failure(error: BaseException) -> None:
-    if isinstance(error, VolioError):
-        (show_info if isinstance(error, CancelledError) else show_error)(str(error))
-    else:
-        notification_manager.receive_error(type(error), error, error.__traceback__)
+class _ProgressSignals(QObject):
+    """A job emits from this and not from the bar, which may be deleted while the job runs."""
+
+    advanced = Signal(int)
 
 
-class JobBar(Container):
-    """Runs one job at a time. The job touches no widget: it calls `report` and heeds `cancel`."""
+class JobBar(QWidget):
+    """Runs one job at a time, and is visible while it does.
+
+    A job touches no widget. It calls `report`, and looks at `cancel` wherever it can stop safely.
+    Quitting napari sets `cancel` and then waits for the job, so that none is ever cut off. If the
+    bar is deleted, its job runs on to the end and the result is dropped.
+
+    Attributes
+    ----------
+    cancel
+        It is set to ask the job to stop. A worker's own `quit` would not let the job clean up.
+    cancel_button
+        The button that sets it.
+    """
 
     def __init__(self) -> None:
+        super().__init__()
         self.cancel = threading.Event()
-        self._bar = ProgressBar(max=_STEPS)
         self.cancel_button = button("Cancel", self.cancel.set)
-        super().__init__(widgets=[self._bar, self.cancel_button], layout="horizontal", labels=False)
-        self.margins = (0, 0, 0, 0)
-        self.visible = False
-        self._fraction = 0.0
-        self._job: tuple[Future[Any], Callable[[Any], None]] | None = None
-        self._timer = QTimer(self.native)
-        self._timer.timeout.connect(self._poll)
+        self._bar = QProgressBar(maximum=_STEPS)
+        layout = QHBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self._bar)
+        layout.addWidget(self.cancel_button.native)
+        self.hide()
+
+        self._worker: Any = None
+        self._on_result: Callable[[Any], None] | None = None
+        self._reported_step = 0
+        self._progress = _ProgressSignals()
+        self._progress.advanced.connect(self._bar.setValue)
         QCoreApplication.instance().aboutToQuit.connect(self.cancel.set)
 
     @property
     def busy(self) -> bool:
-        return self._job is not None
-
-    def report(self, done: float, total: float) -> None:
-        self._fraction = done / total
+        """Whether a job is running."""
+        return self._worker is not None
 
     def start(
-        self, work: Callable[[], Any], then: Callable[[Any], None], cancellable: bool = True
+        self,
+        work: Callable[[], Result],
+        on_result: Callable[[Result], None],
+        *,
+        cancellable: bool = True,
     ) -> None:
-        if self.busy:
-            raise OptionError("wait for the running job, or cancel it")
-        self.cancel.clear()
-        self._fraction, self._bar.value = 0, 0
-        self.visible, self.cancel_button.enabled = True, cancellable
-        executor = ThreadPoolExecutor(1, "volio-job")
-        self._job = executor.submit(work), then
-        executor.shutdown(wait=False)
-        self._timer.start(30)
+        """Start a job. If it fails, its error becomes a notification.
 
-    def _poll(self) -> None:
-        self._bar.value = min(_STEPS, int(self._fraction * _STEPS))
-        if self._job is None or not self._job[0].done():
-            return
-        (future, then), self._job = self._job, None
-        self._timer.stop()
-        self.visible = False
+        Parameters
+        ----------
+        work
+            The job, which is called on another thread.
+        on_result
+            It is called on the GUI thread, with what `work` has returned.
+        cancellable
+            Whether `work` looks at `cancel`. If not, the button is disabled.
+
+        Raises
+        ------
+        OptionError
+            If a job is running already.
+        """
+        if self.busy:
+            raise OptionError("Another job is running", advice="Wait for it, or cancel it.")
+        self.cancel.clear()
+        self.cancel_button.enabled = cancellable
+        self._reported_step = 0
+        self._bar.setValue(0)
+        self.show()
+
+        self._on_result = on_result
+        slots = {"returned": self._returned, "errored": self._failed, "warned": self._warned}
+        self._worker = create_worker(work, _connect=slots, _start_thread=False)
+        # `worker.start()` would use Qt's global pool. There the job could be queued behind slow
+        # reads, and on quitting napari would wait for it before `cancel` had been set.
+        thread = threading.Thread(target=self._worker.run, name="volio-job")
+        thread.start()
+        QCoreApplication.instance().aboutToQuit.connect(thread.join)
+
+    def report(self, done: float, total: float) -> None:
+        """Move the progress bar. This may be called on any thread.
+
+        Parameters
+        ----------
+        done, total
+            How much of the job is done, and how much there is, in any one unit.
+        """
+        step = min(_STEPS, int(done / total * _STEPS))
+        if step != self._reported_step:  # so that many small blocks do not flood the event loop
+            self._reported_step = step
+            self._progress.advanced.emit(step)
+
+    def _returned(self, result: Any) -> None:
+        on_result = self._on_result
+        assert on_result is not None
+        self._become_idle()
         try:
-            then(future.result())
+            on_result(result)
         except Exception as error:
-            report_failure(error)
+            show_error(error)
+
+    def _failed(self, error: Exception) -> None:
+        self._become_idle()
+        show_error(error)
+
+    def _warned(self, showwarning_arguments: tuple[Any, ...]) -> None:
+        notification_manager.receive_warning(*showwarning_arguments)
+
+    def _become_idle(self) -> None:
+        self._worker = None
+        self._on_result = None
+        self.hide()
