@@ -18,6 +18,7 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/check_docstrings.py
 	$(BIN)/npe2 validate napari.yaml
 
 bench: $(VENV)/.bench

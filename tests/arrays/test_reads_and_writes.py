@@ -139,3 +139,20 @@ def test_an_hdf5_dataset_with_no_chunks_yet_reads_as_its_fill_value(tmp_path, mo
 
     monkeypatch.setattr(Hdf5Chunks, "dataset", dataset_that_fails_so)
     np.testing.assert_array_equal(volio.open_ds(tmp_path / "a.h5", "a").to_ndarray(), 7)
+
+
+def test_a_thread_can_finish_its_write_after_the_main_thread_has_ended(tmp_path):
+    code = """
+import threading
+roi = volio.Roi((0, 0), (64, 64))
+array = volio.prepare_ds(sys.argv[1], "a", roi, (1, 1), "u1", chunks=8)
+array[roi] = 1
+
+def write_late():
+    threading.main_thread().join()
+    array[roi] = 7
+
+threading.Thread(target=write_late).start()
+"""
+    run = run_script(code, tmp_path / "a.zarr")
+    assert (volio.open_ds(tmp_path / "a.zarr").to_ndarray() == 7).all(), run.stderr

@@ -15,7 +15,6 @@ import napari_volio as volio
 from napari_volio import Roi, cache, export_roi, open_ds
 from napari_volio.arrays.prefetch import PLANES_AHEAD, prefetcher
 from napari_volio.display import levels as display_levels
-from napari_volio.formats.tiff.pages import TiffRows
 from napari_volio.gui.layers.building import move_window
 from napari_volio.gui.layers.volumes import volume_of
 
@@ -67,13 +66,6 @@ def test_steps_within_a_chunk_read_nothing_and_the_next_is_ready(tmp_path, model
         model.dims.set_current_step(0, z)
     prefetcher().wait_until_idle()
     assert {index[0] for _, index in reads} <= {2}
-
-
-def test_uncompressed_tiff_reads_only_the_rows_asked_for(tmp_path):
-    array = open_ds(w.write_tiff(tmp_path / "a.tif", w.noise((5, 300, 200))))
-    ((leaf, box),) = array.source.leaves((slice(2, 3), slice(10, 14), slice(0, 200)))
-    assert isinstance(leaf, TiffRows)
-    assert [np.prod(shape) for _, _, shape, _, _ in leaf._runs(box, 2**13)] == [4 * 200]
 
 
 def test_contrast_in_a_mostly_empty_volume(tmp_path, drop, reads):

@@ -215,7 +215,7 @@ def test_rgb(tmp_path, drop, name):
         "a",
     )
     (layer,) = drop(tmp_path / name)
-    assert layer.rgb and np.array_equal(layer.data[0], data)
+    assert layer.rgb and np.array_equal(np.asarray(layer.data[0]), data)
 
 
 @pytest.mark.parametrize("block_bytes", [2**12, 2**16, 2**26])

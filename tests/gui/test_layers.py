@@ -159,7 +159,7 @@ def test_save_layer_writes_full_resolution_in_blocks(tmp_path, model, drop, monk
     asked.clear()
     assert layer.save(str(tmp_path / name), plugin="napari-volio")
     (saved,) = drop(tmp_path / name)
-    assert max(asked) < data.size / 2 and np.array_equal(finest(saved), data)
+    assert max(asked) < data.size / 2 and np.array_equal(np.asarray(finest(saved)), data)
     assert (saved.translate.tolist(), saved.units, saved.colormap.name) == (
         [1, 2, 3],
         layer.units,

@@ -62,8 +62,7 @@ def run_all(tasks: Sequence[Task], workers: int = CORES) -> None:
         if extra_threads > 0:
             # Ctrl-C in between could leave a thread started, and never waited for.
             with interrupts_deferred():
-                for _ in range(extra_threads):
-                    futures.append(_pool().submit(copy_context().run, work_through_queue))
+                _start_helpers(work_through_queue, extra_threads, futures)
         work_through_queue()
     finally:
         queue.clear()
@@ -73,6 +72,18 @@ def run_all(tasks: Sequence[Task], workers: int = CORES) -> None:
                 wait(started)
     for future in started:
         future.result()
+
+
+def _start_helpers(work: Task, count: int, futures: list[Future[None]]) -> None:
+    pool = _pool()
+    try:
+        for _ in range(count):
+            futures.append(pool.submit(copy_context().run, work))
+    except RuntimeError as error:
+        # Pools take no work once the main thread has ended. A write on another thread must still
+        # be finished then, so that thread does all of its tasks itself.
+        if "shutdown" not in str(error):
+            raise
 
 
 def _take(queue: deque[Task]) -> Task | None:

@@ -118,7 +118,7 @@ def test_five_thousand_datasets_do_not_freeze_the_window(user, tmp_path):
 def test_a_bad_path_is_a_notification(user, tmp_path):
     browse(user, tmp_path / "missing.zarr")
     (notification,) = user.notifications
-    assert "missing.zarr" in notification
+    assert "does not exist" in notification and "missing.zarr" in notification
 
 
 @pytest.mark.filterwarnings("ignore::napari_volio.VolioWarning")
