@@ -1,4 +1,4 @@
-"""Which volumes a node describes, by the first convention that knows it."""
+"""Which volumes a node describes, according to the first convention that knows it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,36 +8,68 @@ from napari_volio.arrays.node import Node
 from napari_volio.conventions.pyramid import single_level_volume
 from napari_volio.conventions.registry import CONVENTIONS
 from napari_volio.conventions.statement import Contents
-from napari_volio.errors import parsing
+from napari_volio.errors import reading_from
 
 
 def stated_contents(node: Node) -> Contents | None:
+    """Ask each convention in turn which volumes a node describes.
+
+    Parameters
+    ----------
+    node
+        A group or an array.
+
+    Returns
+    -------
+    Contents or None
+        None if no convention knows the node.
+
+    Raises
+    ------
+    MetadataError
+        If the metadata that lists the volumes is malformed.
+    """
     for convention in CONVENTIONS:
-        what = f"its {convention.name} metadata"
-        with parsing(node.location, what):
-            found = convention.contents_of(node)
-        if found is not None:
-            guarded = {
-                path: partial(_guarded, node, what, make) for path, make in found.volumes.items()
-            }
-            return Contents(guarded, found.unsearched_children)
+        found = convention.contents_of(node)
+        if found is None:
+            continue
+        volumes = {
+            path: partial(_open_naming_the_file, node, convention.metadata_name, open_volume)
+            for path, open_volume in found.volumes.items()
+        }
+        return Contents(volumes, found.unsearched_children)
     return None
 
 
 def contents_of(node: Node) -> Contents:
-    if (found := stated_contents(node)) is not None:
-        return found
-    if node.is_array:
-        return Contents(
-            {
-                node.path: partial(
-                    _guarded, node, "its attributes", partial(single_level_volume, node)
-                )
-            }
-        )
-    return Contents({}, node.names())
+    """Find which volumes a node describes, whether or not a convention knows it.
+
+    Parameters
+    ----------
+    node
+        A group or an array.
+
+    Returns
+    -------
+    Contents
+        Without a convention, an array is one volume, and a group only has children to search.
+
+    Raises
+    ------
+    MetadataError
+        If the metadata that lists the volumes is malformed.
+    """
+    stated = stated_contents(node)
+    if stated is not None:
+        return stated
+    if not node.is_array:
+        return Contents({}, node.names())
+    open_array = partial(single_level_volume, node)
+    return Contents({node.path: partial(_open_naming_the_file, node, "its attributes", open_array)})
 
 
-def _guarded(node: Node, what: str, make: Callable[[], Multiscale]) -> Multiscale:
-    with parsing(node.location, what):
-        return make()
+def _open_naming_the_file(
+    node: Node, part: str, open_volume: Callable[[], Multiscale]
+) -> Multiscale:
+    with reading_from(node.location, part):
+        return open_volume()

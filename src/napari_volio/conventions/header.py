@@ -6,6 +6,18 @@ from napari_volio.geometry.axes import PHYSICAL, parse_axis
 
 
 def read(node: Node) -> Statement:
+    """Restate an array's header, such as that of a KLB file.
+
+    Parameters
+    ----------
+    node
+        The array.
+
+    Returns
+    -------
+    Statement
+        It places nothing if the header holds no voxel size and no position.
+    """
     header = node.header
     name = header.name or node.format
     axes = [parse_axis(axis) for axis in header.axes or ()]

@@ -1,28 +1,23 @@
-"""What one convention says about one array."""
+"""What a convention can say: where one array lies, and which volumes a group holds."""
 
 from __future__ import annotations
 
-import json
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.node import Node
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Matrix
 from napari_volio.geometry.units import Unit
-
-LEVEL_NAME = re.compile(r"s(\d+)")
 
 
 @dataclass(frozen=True)
 class Statement:
     """What one convention says about one array, with its values as the file has them.
 
-    A convention need not check the lists. That is done once for all, and gives a
-    `CheckedStatement`. None stands for what the convention leaves unsaid, also within a list.
+    A convention need not check the lists, whatever is in them: `alignment.check_statement` does
+    that for all. None stands for what the convention leaves unsaid, also within a list.
 
     Attributes
     ----------
@@ -53,6 +48,13 @@ class Statement:
         A coarser level takes nothing from the finest one.
     info
         Values for the fields of `VolumeInfo`, such as `{"is_labels": True}`.
+
+    Examples
+    --------
+    A lab that stores `{"pixel_nm": [40, 4, 4]}` on its arrays would state:
+
+    >>> attrs = {"pixel_nm": [40, 4, 4]}
+    >>> statement = Statement("our lab", voxel_size=attrs["pixel_nm"], units="nm")
     """
 
     convention: str
@@ -90,20 +92,16 @@ class CheckedStatement:
 
 
 class Contents(NamedTuple):
-    """The volumes that a node describes, by path, and the children still to be searched."""
+    """What a convention finds in a node: its volumes, and where there may be more.
+
+    Attributes
+    ----------
+    volumes
+        For the path of each volume in the container, a function that opens it. Nothing is opened
+        until that is called, so a large container is quick to list.
+    unsearched_children
+        The children that are no part of those volumes, and may hold others.
+    """
 
     volumes: Mapping[str, Callable[[], Multiscale]]
     unsearched_children: Sequence[str] = ()
-
-
-def c_order(values: Any, x_first: bool) -> Any:
-    return values[::-1] if x_first and isinstance(values, list | tuple) else values
-
-
-def inherited(node: Node, key: str) -> Any:
-    return next((item.attrs[key] for item in node.lineage() if key in item.attrs), None)
-
-
-def document(value: Any) -> Any:
-    """An attribute that HDF5 holds as JSON text."""
-    return json.loads(value) if isinstance(value, str) else value
