@@ -1,151 +1,353 @@
-"""OME-Zarr 0.1 to 0.6: images, their labels, and bioformats2raw's series."""
+"""OME-Zarr images, and the groups that lead to them.
+
+An image is a group that lists its levels, from the finest to the coarsest. In version 0.4::
+
+    "multiscales": [{
+        "axes": [{"name": "z", "type": "space", "unit": "micrometer"}, ...],
+        "datasets": [{"path": "0", "coordinateTransformations": [...]}, ...],
+        "coordinateTransformations": [...]          for all levels, after their own
+    }]
+    "omero": {"channels": [{"label": "DAPI", "color": "0000FF", "window": {"start": 0, "end": 9}}]}
+    "image-label": {"colors": [{"label-value": 5, "rgba": [255, 0, 0, 255]}], "properties": [...]}
+
+Up to 0.2 the axes are always t, c, z, y and x, and in 0.3 they are bare names. From 0.5 on, all of
+this is inside the attribute `ome`. In 0.6, `coordinateSystems` has several named lists of axes, and
+each transformation leads from an `input` system to an `output` system.
+
+Four kinds of group only lead to images::
+
+    "labels": ["cells"]                             an image's segmentations
+    "well": {"images": [{"path": "0"}]}             the fields of view of a plate's well
+    "bioformats2raw.layout": 3                      the series 0, 1 and so on of a converted file
+    "scene": {"coordinateTransformations": [...]}   images that are placed together, from 0.6 on
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from napari_volio.arrays.info import Channel
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.node import Node
-from napari_volio.conventions.alignment import placed_axes
+from napari_volio.conventions.attributes import (
+    axis_list,
+    c_order,
+    object_or_empty,
+    objects_or_empty,
+    parse_number,
+    required_value,
+)
 from napari_volio.conventions.dialects.ome_zarr.transforms import Chain
 from napari_volio.conventions.pyramid import Level, build_volume
-from napari_volio.conventions.statement import Contents, Statement, c_order
+from napari_volio.conventions.statement import Contents, Statement
+from napari_volio.errors import MetadataError, reading_from
 from napari_volio.geometry.axes import parse_axis
-from napari_volio.geometry.placement import as_matrix
+from napari_volio.storage.documents import checked, list_of, required
 
-_NO_IMAGES = ("OME", "tables", "coordinateTransformations")
+_Json = Mapping[str, Any]
+
+_PART = "its OME-Zarr metadata"
+_GROUPS_WITHOUT_IMAGES = ("OME", "tables", "coordinateTransformations")
 _MOST_UNLISTED_SERIES = 1000
+_AXES_OF_EARLY_VERSIONS = "tczyx"
 
 
 def metadata(node: Node) -> dict[str, Any]:
-    """From 0.5 on it is under `ome`, though some writers leave parts outside."""
-    return {**node.attrs, **(node.attrs.get("ome") or {})}
+    """Gather a node's OME-Zarr metadata, of any version.
+
+    Parameters
+    ----------
+    node
+        Any node.
+
+    Returns
+    -------
+    dict
+        What is inside `ome`, and all other attributes, since some writers leave parts outside.
+
+    Raises
+    ------
+    MetadataError
+        If `ome` is no object.
+    """
+    with reading_from(node.location, _PART):
+        return {**node.attrs, **object_or_empty(node.attrs, "ome")}
 
 
 def contents(node: Node) -> Contents | None:
+    """Find the image that a group is, or the children that lead to images.
+
+    Many servers cannot list their folders. There, the children are those that the metadata names.
+
+    Parameters
+    ----------
+    node
+        Any node.
+
+    Returns
+    -------
+    Contents or None
+        None unless it is one of the groups that this module describes.
+
+    Raises
+    ------
+    MetadataError
+        If the list of levels or of children is malformed.
+    """
+    if node.is_array:
+        return None
     stated = metadata(node)
-    others = [name for name in node.names() if name not in _NO_IMAGES]
-    if stated.get("multiscales") and not node.is_array:
-        taken = {str(entry["path"]).split("/")[0] for entry in stated["multiscales"][0]["datasets"]}
-        unsearched_children = [name for name in others or ["labels"] if name not in taken]
-        return Contents({node.path: partial(image, node)}, unsearched_children)
+    children = [name for name in node.names() if name not in _GROUPS_WITHOUT_IMAGES]
+    if stated.get("multiscales"):
+        datasets = _datasets(_first_multiscale(stated))
+        level_folders = {_path_of(dataset).partition("/")[0] for dataset in datasets}
+        others = [name for name in children or ["labels"] if name not in level_folders]
+        return Contents({node.path: partial(image, node)}, others)
     if node.name == "labels" and isinstance(stated.get("labels"), list):
-        return Contents({}, list(dict.fromkeys([*map(str, stated["labels"]), *others])))
+        listed = [str(name) for name in stated["labels"]]
+        return Contents({}, _without_repeats(listed + children))
     if "bioformats2raw.layout" in stated:
-        return Contents({}, others or _unlisted_series(node))
+        return Contents({}, children or _series(node))
     if "well" in stated:
-        return Contents({}, [str(entry["path"]) for entry in stated["well"]["images"]])
+        return Contents({}, fields_of_view(node))
     if "scene" in stated:
-        ends = [entry.get(end) for entry in _scene(node) for end in ("input", "output")]
-        paths = [end["path"] for end in ends if isinstance(end, dict) and end.get("path")]
-        return Contents({}, others or list(dict.fromkeys(paths)))
+        return Contents({}, children or _images_of_scene(node))
     return None
 
 
-def _unlisted_series(root: Node) -> list[str]:
+def fields_of_view(well: Node) -> list[str]:
+    """List the images of a plate's well.
+
+    Parameters
+    ----------
+    well
+        The well's group.
+
+    Returns
+    -------
+    list of str
+        Their paths within the well.
+
+    Raises
+    ------
+    MetadataError
+        If the group does not list them.
+    """
+    with reading_from(well.location, _PART):
+        stated = required(metadata(well), "well", dict)
+        if stated.get("images") is None:
+            raise MetadataError("The well's list of images is missing")
+        return [_path_of(entry) for entry in objects_or_empty(stated, "images")]
+
+
+def _path_of(entry: _Json) -> str:
+    return str(required_value(entry, "path"))
+
+
+def _without_repeats(names: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(names))
+
+
+def _series(root: Node) -> list[str]:
+    """Find bioformats2raw's series in the group `OME`, or else by trying 0, 1 and so on."""
     group = root.get("OME")
-    series = [str(path) for path in metadata(group).get("series", ())] if group else []
-    if not series:
-        while len(series) < _MOST_UNLISTED_SERIES:
-            candidate = root.get(str(len(series)))
-            if candidate is None or "multiscales" not in metadata(candidate):
-                break
-            series.append(candidate.name)
+    listed = None if group is None else metadata(group).get("series")
+    if listed and isinstance(listed, list):
+        return [str(path) for path in listed]
+    series = []
+    for number in range(_MOST_UNLISTED_SERIES):
+        candidate = root.get(str(number))
+        if candidate is None or "multiscales" not in metadata(candidate):
+            break
+        series.append(candidate.name)
     return series
 
 
-def _scene(node: Node | None) -> list[dict[str, Any]]:
-    scene = metadata(node).get("scene") if node else None
-    return list(scene.get("coordinateTransformations", ())) if scene else []
+def _transformations_of_scene(group: Node) -> Iterator[_Json]:
+    scene = object_or_empty(metadata(group), "scene")
+    if scene.get("coordinateTransformations"):
+        for entry in required(scene, "coordinateTransformations", list):
+            yield checked(entry, dict, "A transformation of the scene")
+
+
+def _images_of_scene(group: Node) -> list[str]:
+    paths = []
+    for transformation in _transformations_of_scene(group):
+        for end in (transformation.get("input"), transformation.get("output")):
+            if isinstance(end, dict) and end.get("path"):
+                paths.append(_path_of(end))
+    return _without_repeats(paths)
 
 
 def image(group: Node) -> Multiscale:
-    stated = metadata(group)
-    multiscale = stated["multiscales"][0]
-    info = _info(stated, group)
-    return build_volume(
-        partial(_level, group, multiscale, entry, info) for entry in multiscale["datasets"]
-    )
+    """Open an image.
+
+    Parameters
+    ----------
+    group
+        It has `multiscales`. If that lists several pyramids, the first is used.
+
+    Returns
+    -------
+    Multiscale
+        With the channels' names and colours, or those of the labels.
+
+    Raises
+    ------
+    MetadataError
+        If the metadata is malformed, or the finest level is missing.
+    """
+    with reading_from(group.location, _PART):
+        stated = metadata(group)
+        multiscale = _first_multiscale(stated)
+        info = _info(stated, group)
+        return build_volume(
+            partial(_level, group, multiscale, dataset, info, is_finest=number == 0)
+            for number, dataset in enumerate(_datasets(multiscale))
+        )
 
 
-def _axes(multiscale: dict[str, Any], entry: dict[str, Any], ndim: int) -> list[dict[str, Any]]:
-    axes = multiscale.get("axes")
-    if systems := multiscale.get("coordinateSystems"):
-        output = _system((entry.get("coordinateTransformations") or [{}])[-1].get("output"))
-        axes = next((item for item in systems if item["name"] == output), systems[0])["axes"]
-    if axes is None:
-        axes = "tczyx" if ndim == 5 else ()
-    return [{"name": axis} if isinstance(axis, str) else axis for axis in axes]
+def _first_multiscale(stated: _Json) -> _Json:
+    multiscales = required(stated, "multiscales", list)
+    if not multiscales:
+        raise MetadataError("The value of 'multiscales' is empty")
+    return checked(multiscales[0], dict, "The first entry of 'multiscales'")
 
 
-def _system(end: Any) -> Any:
-    return end.get("name") if isinstance(end, dict) else end
+def _datasets(multiscale: _Json) -> list[dict[str, Any]]:
+    datasets = list_of(multiscale, "datasets", dict)
+    if not datasets:
+        raise MetadataError("No level is listed in 'datasets'")
+    return datasets
 
 
-def _level(
-    group: Node, multiscale: dict[str, Any], entry: dict[str, Any], info: dict[str, Any]
-) -> Level:
-    node = group.require(str(entry["path"]))
-    stated_axes = _axes(multiscale, entry, node.source.ndim)
-    axes = [parse_axis(axis["name"], axis.get("type")) for axis in stated_axes]
-    own = entry.get("coordinateTransformations") or []
+def _level(group: Node, multiscale: _Json, dataset: _Json, info: _Json, is_finest: bool) -> Level:
+    node = group.require(_path_of(dataset))
+    own = objects_or_empty(dataset, "coordinateTransformations")
+    system = _system_name(own[-1].get("output")) if own else None
+    stated_axes = _stated_axes(multiscale, system, node.source.ndim)
+    axes = [parse_axis(required_value(axis, "name"), axis.get("type")) for axis in stated_axes]
+    units = [axis.get("unit") for axis in stated_axes]
+
     chain = Chain(group.location)
     chain.extend(own)
-    states_position = chain.translation is not None or entry is multiscale["datasets"][0]
-    system = _system(own[-1].get("output")) if own else None
-    for transform in multiscale.get("coordinateTransformations") or ():
-        if _system(transform.get("input")) in (None, system):
-            chain.extend([transform])
-            system = _system(transform.get("output")) or system
-    for transform in _scene(group.parent):
-        if (
-            isinstance(transform.get("input"), dict)
-            and transform["input"].get("path") == group.name
-        ):
-            chain.extend([transform])
-            break
-    affine = None
-    if chain.affine is not None:
-        kept = [*(axes.index(axis) for axis in placed_axes(axes)), len(axes)]
-        affine = as_matrix(chain.affine[np.ix_(kept, kept)])
+    # A coarser level without a translation of its own shares the finest level's corner, whatever
+    # translation follows for the whole image.
+    states_position = is_finest or chain.translation is not None
+    chain.extend(_transformations_of_all_levels(multiscale, system))
+    chain.extend(_transformation_into_scene(group))
+
+    # In N5, the lists may follow the order of `dimensions`.
     x_first = node.x_first and axes[:1] == ["x"]
     statement = Statement(
         "OME-Zarr",
         axes=c_order(axes, x_first),
         voxel_size=c_order(chain.scale, x_first),
         centre=c_order(chain.translation, x_first) if states_position else None,
-        units=c_order([axis.get("unit") for axis in stated_axes], x_first) or None,
-        affine=affine,
+        units=c_order(units, x_first) if units else None,
+        affine=chain.placed_affine(axes),
         info=info,
     )
     return Level(node, statement)
 
 
-def _info(stated: dict[str, Any], group: Node) -> dict[str, Any]:
+def _system_name(end: object) -> object:
+    """Give the name in an `input` or `output`, which drafts of 0.6 have in place of an object."""
+    return end.get("name") if isinstance(end, dict) else end
+
+
+def _stated_axes(multiscale: _Json, system: object, ndim: int) -> list[_Json]:
+    """Give the axes of a level as objects, whichever version describes them."""
+    holder = multiscale
+    if multiscale.get("coordinateSystems"):
+        holder = _coordinate_system(required(multiscale, "coordinateSystems", list), system)
+    entries = axis_list(holder, "axes")
+    if holder.get("axes") is None and ndim == len(_AXES_OF_EARLY_VERSIONS):
+        entries = list(_AXES_OF_EARLY_VERSIONS)
+    axes: list[_Json] = []
+    for entry in entries:
+        if isinstance(entry, str):
+            axes.append({"name": entry})
+        else:
+            axes.append(checked(entry, dict, "An axis"))
+    return axes
+
+
+def _coordinate_system(systems: Sequence[object], name: object) -> _Json:
+    """Find the system of that name, or else take the first."""
+    for entry in systems:
+        system = checked(entry, dict, "A coordinate system")
+        if required_value(system, "name") == name:
+            return system
+    return checked(systems[0], dict, "A coordinate system")
+
+
+def _transformations_of_all_levels(multiscale: _Json, system: object) -> list[_Json]:
+    """Pick those that lead on from a level's system. Before 0.6 none names one, so all do."""
+    picked: list[_Json] = []
+    for transformation in objects_or_empty(multiscale, "coordinateTransformations"):
+        start = _system_name(transformation.get("input"))
+        if start is None or start == system:
+            picked.append(transformation)
+            system = _system_name(transformation.get("output")) or system
+    return picked
+
+
+def _transformation_into_scene(group: Node) -> list[_Json]:
+    """Pick the first one by which the group above places this image, if there is one."""
+    if group.parent is None:
+        return []
+    with reading_from(group.parent.location, _PART):
+        for transformation in _transformations_of_scene(group.parent):
+            start = transformation.get("input")
+            if isinstance(start, dict) and start.get("path") == group.name:
+                return [transformation]
+    return []
+
+
+def _info(stated: _Json, group: Node) -> dict[str, Any]:
     info: dict[str, Any] = {}
-    if channels := (stated.get("omero") or {}).get("channels"):
-        info = {"channels": tuple(map(_channel, channels)), "is_labels": False}
-    if "image-label" in stated or (group.parent and "labels" in metadata(group.parent)):
-        label = stated.get("image-label") or {}
-        colors, rows = label.get("colors") or (), label.get("properties") or ()
+    channels = objects_or_empty(object_or_empty(stated, "omero"), "channels")
+    if channels:
+        info["channels"] = tuple(_channel(channel) for channel in channels)
+        info["is_labels"] = False
+    if "image-label" in stated or _is_in_labels_group(group):
+        label = object_or_empty(stated, "image-label")
         info["is_labels"] = True
-        info["label_colors"] = {
-            int(item["label-value"]): tuple(map(int, item["rgba"]))
-            for item in colors
-            if len(item.get("rgba") or ()) == 4
-        }
-        info["label_properties"] = {
-            int(row["label-value"]): {key: row[key] for key in row if key != "label-value"}
-            for row in rows
-        }
+        info["label_colors"] = _label_colors(label)
+        info["label_properties"] = _label_properties(label)
     return info
 
 
-def _channel(stated: dict[str, Any]) -> Channel:
-    window = stated.get("window") or {}
+def _is_in_labels_group(group: Node) -> bool:
+    return group.parent is not None and "labels" in metadata(group.parent)
+
+
+def _channel(stated: _Json) -> Channel:
+    window = object_or_empty(stated, "window")
     limits = (window.get("start"), window.get("end"))
     return Channel.parse(stated.get("label"), stated.get("color"), limits)
+
+
+def _label_colors(label: _Json) -> dict[int, tuple[int, ...]]:
+    colors = {}
+    for entry in objects_or_empty(label, "colors"):
+        rgba = entry.get("rgba")
+        if isinstance(rgba, list) and len(rgba) == len("rgba"):
+            parts = [parse_number(part, int, "A part of 'rgba'") for part in rgba]
+            colors[_label_id(entry)] = tuple(parts)
+    return colors
+
+
+def _label_properties(label: _Json) -> dict[int, dict[str, Any]]:
+    properties = {}
+    for entry in objects_or_empty(label, "properties"):
+        row = {key: value for key, value in entry.items() if key != "label-value"}
+        properties[_label_id(entry)] = row
+    return properties
+
+
+def _label_id(entry: _Json) -> int:
+    return parse_number(required_value(entry, "label-value"), int, "The value of 'label-value'")
