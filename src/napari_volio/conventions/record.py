@@ -36,7 +36,7 @@ from napari_volio.conventions.statement import Statement
 from napari_volio.errors import MetadataError
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Matrix, Placement, as_matrix
-from napari_volio.storage.documents import checked, list_of, optional, required
+from napari_volio.storage.documents import checked, list_of, required
 
 KEY = "volio"
 _CONVENTION = "napari-volio"
@@ -223,7 +223,10 @@ def _info(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _channel(stated: Mapping[str, Any]) -> Channel:
-    return Channel.parse(stated.get("name"), stated.get("color"), optional(stated, "window", list))
+    window = stated.get("window")
+    if not isinstance(window, list):
+        window = None  # it only affects the display, so it is no reason to distrust the record
+    return Channel.parse(stated.get("name"), stated.get("color"), window)
 
 
 def _rgba(stated: object) -> tuple[int, ...]:

@@ -123,6 +123,8 @@ class SpimData:
         MetadataError
             If a registration is malformed.
         """
+        if not any((setup, time) in self._registrations for time in times):
+            return True
         with np.errstate(all="ignore"):
             first = self._stated_matrix(setup, times[0])
             for time in times[1:]:

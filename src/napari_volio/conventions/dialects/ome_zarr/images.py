@@ -44,7 +44,7 @@ from napari_volio.conventions.pyramid import Level, build_volume
 from napari_volio.conventions.statement import Contents, Statement
 from napari_volio.errors import MetadataError, reading_from
 from napari_volio.geometry.axes import parse_axis
-from napari_volio.storage.documents import checked, list_of, required
+from napari_volio.storage.documents import checked, required
 
 _Json = Mapping[str, Any]
 
@@ -101,7 +101,7 @@ def contents(node: Node) -> Contents | None:
     stated = metadata(node)
     children = [name for name in node.names() if name not in _GROUPS_WITHOUT_IMAGES]
     if stated.get("multiscales"):
-        datasets = _datasets(_first_multiscale(stated))
+        datasets = objects_or_empty(_first_multiscale(stated), "datasets")
         level_folders = {_path_of(dataset).partition("/")[0] for dataset in datasets}
         others = [name for name in children or ["labels"] if name not in level_folders]
         return Contents({node.path: partial(image, node)}, others)
@@ -205,7 +205,7 @@ def image(group: Node) -> Multiscale:
         info = _info(stated, group)
         return build_volume(
             partial(_level, group, multiscale, dataset, info, is_finest=number == 0)
-            for number, dataset in enumerate(_datasets(multiscale))
+            for number, dataset in enumerate(objects_or_empty(multiscale, "datasets"))
         )
 
 
@@ -214,13 +214,6 @@ def _first_multiscale(stated: _Json) -> _Json:
     if not multiscales:
         raise MetadataError("The value of 'multiscales' is empty")
     return checked(multiscales[0], dict, "The first entry of 'multiscales'")
-
-
-def _datasets(multiscale: _Json) -> list[dict[str, Any]]:
-    datasets = list_of(multiscale, "datasets", dict)
-    if not datasets:
-        raise MetadataError("No level is listed in 'datasets'")
-    return datasets
 
 
 def _level(group: Node, multiscale: _Json, dataset: _Json, info: _Json, is_finest: bool) -> Level:

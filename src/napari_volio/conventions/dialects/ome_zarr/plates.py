@@ -35,7 +35,6 @@ from napari_volio.conventions.attributes import object_or_empty, objects_or_empt
 from napari_volio.conventions.dialects.ome_zarr.images import fields_of_view, image, metadata
 from napari_volio.conventions.statement import Contents
 from napari_volio.errors import MetadataError
-from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Placement
 from napari_volio.storage.documents import list_of, required
 
@@ -153,7 +152,7 @@ class _PlateMosaic:
     def volume(self, first_well: Node, first_field: str) -> Multiscale:
         sample = image(first_well.require(f"{first_field}/{self.path_in_field}"))
         finest = sample[0]
-        if len(finest.voxel_size) < 2:
+        if len(finest.shape) < 2:
             raise MetadataError("The fields of view have no y and x")
         row_count = max(row for row, _ in self.well_paths) + 1
         column_count = max(column for _, column in self.well_paths) + 1
@@ -201,10 +200,10 @@ def _placement_of_level(level: Array, finest: Array) -> Placement:
 
     The shape of a coarser level is rounded, and that error would add up from well to well.
     """
-    if 0 in level.shape[-2:]:
+    shape = level.shape[level.n_channel_dims :]
+    if 0 in shape:
         raise MetadataError(f"A field of view has the shape {level.shape}, and so no voxels")
-    field_size = Coordinate(finest.roi.shape[-2:])
-    pixel_size = field_size / level.shape[-2:]
+    pixel_size = (finest.roi.shape / shape)[-2:]
     if 0 in pixel_size:  # Coordinate rounds a vanishingly small quotient to 0
         raise MetadataError("The voxel size of a level is too small to calculate with")
     placement = finest.placement.at(finest.offset, (*level.voxel_size[:-2], *pixel_size))
