@@ -424,18 +424,6 @@ def without_warnings() -> Iterator[None]:
 
 
 @contextmanager
-def parsing(label: object, what: str) -> Iterator[None]:
-    """Turn the errors that malformed metadata causes into one that names the file."""
-    try:
-        yield
-    except (VolioError, MemoryError):
-        raise
-    except Exception as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-        raise MetadataError(f"{label}: cannot read {what}: {cause}") from error
-
-
-@contextmanager
 def reading_from(location: object, part: str = "") -> Iterator[None]:
     """Complete those of our errors that name no file yet.
 

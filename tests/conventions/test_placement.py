@@ -320,3 +320,15 @@ def test_bigdataviewer_n5_without_its_xml(tmp_path):
         )
     w.write_json(path / "setup0/attributes.json", {"downsamplingFactors": [[1, 1, 1], [2, 2, 1]]})
     assert placed(open_multiscale(path)[1]) == ((1, 9, 4, 4), (0, 0, 0, 0), (0, 0, 1, 1))
+
+
+def test_an_ome_level_that_has_only_an_affine_keeps_it(tmp_path):
+    path = w.write_zarr(tmp_path / "a.zarr", "0", w.noise((4, 4)), version=3)
+    swap = {"type": "affine", "affine": [[0, 2, 10], [2, 0, 20]]}
+    multiscale = {
+        "axes": [{"name": axis, "type": "space"} for axis in "yx"],
+        "datasets": [{"path": "0", "coordinateTransformations": [swap]}],
+    }
+    w.zarr_group(path, attrs={"ome": {"version": "0.6", "multiscales": [multiscale]}}, version=3)
+    to_world = open_ds(path).placement.index_to_world()
+    assert (to_world @ [1, 0, 1]).tolist() == [10, 22, 1]

@@ -167,7 +167,7 @@ def test_a_klb_header_that_claims_too_many_blocks(tmp_path):
 @pytest.mark.parametrize("size", [[4, 4, 4, 4, 4], [0, 0, 0], [-1, -1, -1], "fine", [4]])
 def test_an_unusable_voxel_size_is_reported(tmp_path, size):
     path = w.write_zarr(tmp_path / "a.zarr", "raw", DATA, {"resolution": size})
-    with pytest.warns(volio.VolioWarning, match="raw: the daisy voxel size"):
+    with pytest.warns(volio.VolioWarning, match="The daisy voxel size.*raw"):
         assert open_ds(path).voxel_size == (1, 1, 1)
 
 

@@ -36,12 +36,13 @@ JUNK = [
 
 
 def survives(path):
-    """Any error but one of ours fails the test."""
+    """Any error but one of ours, with its cause first and then the file, fails the test."""
     try:
         for data, _, _ in read(str(path)):
             level = data[0] if isinstance(data, list) else data
             np.asarray(level[(slice(8),) * level.ndim])
-    except volio.VolioError:
+    except volio.VolioError as error:
+        assert str(path.parent) in str(error) and not str(error).startswith(str(path.parent))
         return False
     return True
 

@@ -66,7 +66,7 @@ def merge(
 def _leading_statement(statements: Sequence[CheckedStatement]) -> CheckedStatement:
     """Find the first with a voxel size, or else with a position, or else with factors."""
     with_size = [item for item in statements if item.voxel_size]
-    with_position = [item for item in statements if item.corner or item.centre]
+    with_position = [item for item in statements if item.corner or item.centre or item.affine]
     with_factors = [item for item in statements if item.factors]
     candidates = with_size + with_position + with_factors
     return candidates[0] if candidates else CheckedStatement("none")
