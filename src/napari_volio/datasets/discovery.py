@@ -256,7 +256,7 @@ def _stated_at_or_above(
     for node in nearest.lineage():
         try:
             volume = _stated_by(node, place, names_an_array)
-        except MetadataError:
+        except (MetadataError, NotAVolumeError):
             if node.path == place.path:
                 raise
             continue  # a broken group above does not keep an array from opening

@@ -63,9 +63,8 @@ def read_between_writes(paths: Iterable[Path], read: Callable[[], T]) -> T:
     CorruptDataError
         If a write was cut short, and cannot be taken back.
     """
-    files = sorted(
-        set(paths)
-    )  # If all take gates in one order, none wait for each other in a ring.
+    # If all take gates in one order, none wait for each other in a ring.
+    files = sorted(set(paths))
     disturbed: set[Path] = set()
 
     def attempt() -> T:
