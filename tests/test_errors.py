@@ -1,6 +1,7 @@
 """Errors tell the truth: the cause comes first, and a bug of ours is never blamed on the file."""
 
 import ast
+import gc
 import itertools
 import pickle
 import re
@@ -51,6 +52,11 @@ def test_no_cause_in_the_source_has_a_path_in_it():
     assert not offenders, "\n".join(sorted(offenders))
 
 
+# A bug in a lock's own code would leave it held for the tests that follow. The cache is also called
+# when an array is freed, and Python ignores any error then.
+SPARED = ("forks.py", "cache.py")
+
+
 class BugError(TypeError, ValueError, KeyError, IndexError, RuntimeError):
     """All the kinds that a slip in our code would raise."""
 
@@ -59,8 +65,7 @@ def call_site(frame):
     """Where one function of ours calls another. None for any other call."""
     caller = frame.f_back
     files = frame.f_code.co_filename, caller.f_code.co_filename
-    # A bug in a lock's own code would leave it held for the tests that follow.
-    if all(file.startswith(str(PACKAGE)) and not file.endswith("forks.py") for file in files):
+    if all(file.startswith(str(PACKAGE)) and not file.endswith(SPARED) for file in files):
         place = f"{files[1][len(str(PACKAGE)) + 1 :]}:{caller.f_lineno}"
         return place, frame.f_code.co_qualname
     return None
@@ -75,12 +80,14 @@ def traced(work, on_call):
             on_call(site)
 
     earlier = sys.gettrace()
+    gc.disable()  # or a bug could strike while something of an earlier run is freed
     sys.settrace(trace)
     try:
         with errors.without_warnings():
             work()
     finally:
         sys.settrace(earlier)
+        gc.enable()
 
 
 def outcome_of_bug(work, site):
@@ -125,3 +132,25 @@ def test_a_bug_of_ours_is_never_taken_for_bad_data(tmp_path_factory, monkeypatch
     assert len(outcomes) > 500
     faults = [f"{place} {name}: {what}" for (place, name), what in outcomes.items() if what]
     assert not faults, "\n".join(sorted(faults))
+
+
+PLANE = volio.Array(DATA[0], volio.Roi((0, 0), DATA[0].shape), (1, 1))
+PYRAMID = volio.Multiscale([PLANE])
+MISTAKES = {
+    "must be an Array": lambda: volio.export_roi(DATA, None, "a.zarr", "a"),
+    "indexed by level": lambda: PYRAMID[PLANE.roi],
+    "has no channels": lambda: PYRAMID.channel(0),
+    "has no level 7": lambda: PYRAMID.level(7),
+    "takes voxel indices": lambda: PLANE[0:5, 0:5],
+    "is empty": lambda: volio.export_roi(PLANE, volio.Roi((0, 0), (0, 8)), "a.zarr", "a"),
+    r"voxel size \(8,\)": lambda: volio.prepare_ds("a.zarr", "a", PLANE.roi, 8, "u1"),
+    r"voxel size \(1, 1, 1\)": lambda: volio.Array(DATA, PLANE.roi, (1, 1, 1)),
+    r"has this suffix.*\.ome\.tif": lambda: volio.export_roi(PLANE, None, "a.klb", "a"),
+}
+
+
+@pytest.mark.parametrize("words", MISTAKES)
+def test_a_common_mistake_is_named(words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(volio.VolioError, match=words):
+        MISTAKES[words]()

@@ -51,7 +51,7 @@ def case(request, tmp_path_factory):
 
 
 def test_every_format_has_a_case():
-    assert set(BUILDERS) == {row.name for row in FORMATS}
+    assert set(BUILDERS) == {row.name for row in FORMATS}, "add a sample to format_cases.BUILDERS"
 
 
 def test_recognised_and_opened_without_reading_voxels(case, reads):

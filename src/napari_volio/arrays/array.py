@@ -82,7 +82,7 @@ class Array:
     placement
         The position, voxel size, physical axes and units, as one value.
     info
-        What the file says besides, such as the names of channels and whether the values are labels.
+        What is known apart from voxels and position, such as whether the values are labels.
     origin
         The file, dataset and level that it was opened from. None if it was not opened from a file.
 
@@ -114,6 +114,9 @@ class Array:
         check_write_chunk_align: bool = False,
     ):
         region = as_roi(roi)
+        voxel_size = Coordinate(voxel_size)
+        if voxel_size.dims != region.dims:
+            raise RoiError(f"The voxel size {voxel_size} does not fit a Roi of {region.dims} axes")
         begin = region.begin if data_offset is None else data_offset
         placement = Roi(begin, [0] * region.dims, region.frame).placement(voxel_size)
         self._set_up(data, placement, None, VolumeInfo(), None)
@@ -235,7 +238,7 @@ class Array:
     @property
     def label(self) -> str:
         """What messages call this array: its file and dataset, without a URL's credentials."""
-        return str(self.origin.location) if self.origin else "the array"
+        return str(self.origin.location) if self.origin else "an array in memory"
 
     @property
     def source(self) -> Source:
@@ -246,7 +249,7 @@ class Array:
     def __getitem__(self, key: RoiLike | Sequence[float]) -> Any:
         if isinstance(key, RoiLike):
             return self.crop(self.box_of(key))
-        if not isinstance(key, tuple | list):
+        if not isinstance(key, tuple | list) or any(isinstance(at, slice) for at in key):
             raise RoiError(
                 f"An Array is indexed with a Roi or a Coordinate, not {key!r}",
                 advice="Its .data takes voxel indices.",

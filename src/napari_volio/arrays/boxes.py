@@ -383,7 +383,10 @@ def parse_key(key: Any, shape: Shape) -> tuple[Box, tuple[Any, ...]] | None:
             box.append(_span_around(picked))
             in_box.append(slice(None) if picked.step == 1 else slice(None, None, picked.step))
         else:
-            at = range(size)[operator.index(item)]  # checks it, and resolves a negative one
+            at = operator.index(item)
+            if not -size <= at < size:
+                raise IndexError(f"The index {at} is outside an axis of length {size}")
+            at %= size  # a negative one counts from the end
             box.append(slice(at, at + 1))
             in_box.append(0)
     return tuple(box), tuple(in_box)

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any, overload
 
 from napari_volio.arrays.array import Array
-from napari_volio.arrays.boxes import Index
 from napari_volio.arrays.info import VolumeInfo
 from napari_volio.arrays.sources.views import rearranged
 from napari_volio.errors import OptionError, RoiError
@@ -64,6 +63,11 @@ class Multiscale(Sequence[Array]):
     def __getitem__(self, index: int | slice) -> Array | Multiscale:
         if isinstance(index, slice):
             return Multiscale(self.levels[index])
+        if isinstance(index, RoiLike):
+            raise RoiError(
+                "A Multiscale is indexed by level, not with a Roi",
+                advice="Use volume[0][roi] for the finest level, or volume.crop(roi) for all.",
+            )
         return self.levels[index]
 
     def __len__(self) -> int:
@@ -81,7 +85,7 @@ class Multiscale(Sequence[Array]):
 
     @property
     def info(self) -> VolumeInfo:
-        """What the file says besides, such as the names of channels."""
+        """What is known apart from voxels and position, such as the names of channels."""
         return self[0].info
 
     def level(self, index: int) -> Array:
@@ -102,9 +106,8 @@ class Multiscale(Sequence[Array]):
             If there is no such level.
         """
         if not 0 <= index < len(self):
-            raise OptionError(
-                f"The volume has levels 0 to {len(self) - 1}, not {index}", self[0].label
-            )
+            advice = f"The coarsest level is {len(self) - 1}."
+            raise OptionError(f"The volume has no level {index}", self[0].label, advice)
         return self[index]
 
     def crop(self, roi: RoiLike) -> Multiscale:
@@ -123,9 +126,11 @@ class Multiscale(Sequence[Array]):
         Raises
         ------
         RoiError
-            If the region lies wholly outside the volume.
+            If the region is empty, or lies wholly outside the volume.
         """
         region = self[0].snap(roi)
+        if region.empty:
+            raise RoiError(f"The region {region} is empty", self[0].label)
         if not self.roi.intersects(region):
             raise RoiError(
                 f"The region {region} is outside the volume",
@@ -140,13 +145,13 @@ class Multiscale(Sequence[Array]):
             levels.append(level.intersect(level.snap(region)))
         return Multiscale(levels)
 
-    def channel(self, index: Index) -> Multiscale:
+    def channel(self, index: int | tuple[int, ...]) -> Multiscale:
         """Make a lazy view of one channel.
 
         Parameters
         ----------
         index
-            A tuple such as `(2,)`, with a number for each of the first channel axes.
+            The channel's number, or a tuple with a number for each of the first channel axes.
 
         Returns
         -------
@@ -158,11 +163,19 @@ class Multiscale(Sequence[Array]):
         OptionError
             If there is no such channel.
         """
+        if not isinstance(index, Iterable):
+            index = (index,)
         finest = self[0]
         counts = finest.shape[: finest.n_channel_dims]
         is_in_range = all(0 <= at < count for at, count in zip(index, counts, strict=False))
+        if index and not counts:
+            raise OptionError("The volume has no channels", finest.label)
         if len(index) > len(counts) or not is_in_range:
-            raise OptionError(f"The volume has channels {counts}, so not {index}", finest.label)
+            raise OptionError(
+                f"The volume has no channel {', '.join(map(str, index))}",
+                finest.label,
+                f"It has {' × '.join(map(str, counts))}, counted from 0.",
+            )
         if not index:
             return self
 
@@ -236,5 +249,17 @@ def as_multiscale(source: Array | Multiscale) -> Multiscale:
     Returns
     -------
     Multiscale
+
+    Raises
+    ------
+    OptionError
+        If it is neither, such as a path or a numpy array.
     """
-    return source if isinstance(source, Multiscale) else Multiscale([source])
+    if isinstance(source, Multiscale):
+        return source
+    if not isinstance(source, Array):
+        raise OptionError(
+            f"The source must be an Array or a Multiscale, not {type(source).__name__}",
+            advice="Use open_ds(path) for a file, or Array(data, roi, voxel_size) for voxels.",
+        )
+    return Multiscale([source])

@@ -224,7 +224,7 @@ def parse_number(value: Any, kind: type[Number], what: str) -> Number:
     Raises
     ------
     MetadataError
-        If it is no number of that kind.
+        If it is not a number of that kind.
 
     Examples
     --------

@@ -71,9 +71,10 @@ def build_volume(levels: Iterable[Callable[[], Level]]) -> Multiscale:
     finders = list(levels)
     if not finders:
         raise MetadataError("No level is listed")
-    finest = finders[0]()
+    find_finest, *coarser_finders = finders
+    finest = find_finest()
     pyramid = _Pyramid(finest)
-    for number, find_level in enumerate(finders[1:], start=1):
+    for number, find_level in enumerate(coarser_finders, start=1):
         try:
             pyramid.add_coarser(find_level())
         except RemoteError:
@@ -114,6 +115,7 @@ class _Pyramid:
         statements = statements_of(node, finest.stated)
         self._axes = name_axes(statements, node.source.ndim, node.location)
         self._order = standard_order(self._axes)
+        # A trailing ^ is what marks an axis as a channel axis. An Array's own names have none.
         self._channel_names = [axis.removesuffix("^") for axis in self._axes if is_channel(axis)]
         source = rearranged(node.source, self._order)
 

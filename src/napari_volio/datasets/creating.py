@@ -75,7 +75,8 @@ class NewDataset:
             )
         if self.shards and not Coordinate(self.shards).is_multiple_of(self.chunks):
             raise OptionError(
-                f"Shards of {self.shards} are no multiple of chunks of {self.chunks}", self.location
+                f"Shards of {self.shards} are not a multiple of chunks of {self.chunks}",
+                self.location,
             )
 
     @property
@@ -124,8 +125,9 @@ class NewDataset:
             chunks=in_storage_order(self.chunks),
             shards=in_storage_order(self.shards) if self.shards else None,
             codec=self.codec,
-            axis_names=tuple(axis.rstrip("^") for axis in axes),
+            axis_names=tuple(axis.removesuffix("^") for axis in axes),
         )
+        # daisy follows N5's own order of axes in its attributes.
         lists_start_with_x = N5.name == writer.FORMAT
         all_attributes = {
             **daisy.write(axes, self.placement, lists_start_with_x),
@@ -161,7 +163,8 @@ def default_chunks(shape: Shape, placement: Placement, deepest: float = math.inf
     """
     # The length of a voxel along each spatial axis, all in one unit. The first wins a tie.
     voxel_length = {}
-    for axis in (_X, _Y, _Z)[: len(shape)]:
+    last_axes = (_X, _Y, _Z)[: len(shape)]  # a plane has no z
+    for axis in last_axes:
         if placement.axes[axis] != "t":
             ratio = unit_ratio(placement.units[axis], placement.units[_X])
             voxel_length[axis] = placement.voxel_size[axis] * ratio

@@ -54,7 +54,7 @@ def read_container_spec(path: Path) -> ContainerSpec:
     Raises
     ------
     MetadataError
-        If the file is no JSON object, or a value is unusable.
+        If the file is not a JSON object, or a value is unusable.
     """
     document = read_json(path)
     with reading_from(path, "the container spec"):

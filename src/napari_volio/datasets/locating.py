@@ -15,7 +15,13 @@ from napari_volio.errors import FormatError, MetadataError, PathNotFoundError
 from napari_volio.formats import sequences, spimdata
 from napari_volio.formats.container_folders import CONTAINER_SUFFIXES, container_format
 from napari_volio.formats.containers import open_url
-from napari_volio.formats.registry import FORMATS, first_bytes, format_of, stands_for_its_folder
+from napari_volio.formats.registry import (
+    FORMATS,
+    first_bytes,
+    format_by_suffix,
+    format_of,
+    stands_for_its_folder,
+)
 from napari_volio.geometry.roi import Roi
 from napari_volio.storage.locations import Location, PathLike, absolute, join_keys
 from napari_volio.storage.paths import nearest_existing
@@ -210,6 +216,10 @@ def _open_existing(path: Path, specs: tuple[Path, ...]) -> ContainerPath:
     if format_ is None:
         if path.is_file() and path.stat().st_size == 0:
             raise FormatError("The file is empty", path)
+        meant = format_by_suffix(path.name)
+        if meant is not None and path.is_file():
+            cause = f"The file is damaged, or is not {meant.name} as its name says"
+            raise FormatError(cause, path)
         names = ", ".join(row.name for row in FORMATS)
         raise FormatError("The format is not recognised", path, f"It is none of: {names}.")
     location = Location.of(path)

@@ -404,9 +404,11 @@ def _no_such_volume(place: ContainerPath) -> DatasetNotFoundError:
             f"Its old data is safe in {old_data}. If nothing is running, move that folder back.",
         )
     others = _first_few(open_candidates(place, find_candidates(root, _ignore), _ignore))
-    return DatasetNotFoundError(
-        f"There is no volume {name!r}", root.location, f"It has: {_names_of(others) or 'none'}"
-    )
+    if root.is_array:
+        advice = "The file is a single volume, so leave the name out."
+    else:
+        advice = f"It has: {_names_of(others) or 'none'}"
+    return DatasetNotFoundError(f"There is no volume {name!r}", root.location, advice)
 
 
 def _ignore(_error: VolioError) -> None:

@@ -82,8 +82,9 @@ class Overrides:
     def _corrected(self, old: Placement) -> Placement:
         voxel_size = Coordinate(self.voxel_size or old.voxel_size)
         offset = Coordinate(self.offset or old.offset)
-        if not voxel_size.dims == offset.dims == len(old.axes):
-            raise OptionError(f"An override needs one value each for {', '.join(old.axes)}")
+        for name, values in (("voxel size", voxel_size), ("offset", offset)):
+            if values.dims != len(old.axes):
+                raise OptionError(f"The {name} needs one value each for {', '.join(old.axes)}")
         units = self._corrected_units(old)
         # The offset goes on meaning what it meant in the file: voxel 0's corner, or its centre.
         centre_in_voxels = (old.translation - old.offset) / old.voxel_size

@@ -203,8 +203,10 @@ def _placement_for(
     roi: Roi, voxel_size: Coordinate, like: Array | None, units: str | Sequence[str | None] | None
 ) -> Placement:
     """Place the dataset. `units` outranks `like`, which outranks the frame of the Roi."""
-    if roi.unbounded or roi.empty or None in roi.offset or roi.dims != voxel_size.dims:
-        raise RoiError(f"{roi} is not a bounded region with {voxel_size.dims} axes")
+    if roi.unbounded or roi.empty or None in roi.offset:
+        raise RoiError(f"The region {roi} is empty or unbounded")
+    if roi.dims != voxel_size.dims:
+        raise RoiError(f"The voxel size {voxel_size} does not fit a Roi of {roi.dims} axes")
     placement = roi.placement(voxel_size)
     if like is not None:
         if like.roi.dims < roi.dims:
@@ -223,7 +225,7 @@ def _units_for(axes: Sequence[str], units: str | Sequence[str | None]) -> tuple[
     for text in units:
         unit = parse_unit(text)
         if text and unit is None:
-            raise OptionError(f"The unit {text!r} is no unit of length or time")
+            raise OptionError(f"The unit {text!r} is not a unit of length or time")
         parsed.append(unit)
     return tuple(parsed)
 

@@ -110,10 +110,14 @@ def _require_free(path: Path, overwrite: bool) -> None:
         return
     if format_of(path) is not REFERENCES:
         raise DestinationError(
-            "What has this name is no reference file, so it is not replaced", path
+            "What has this name is not a reference file, so it is not replaced", path
         )
     if not overwrite:
-        raise DatasetExistsError("The file exists", path, "Choose another name, or overwrite.")
+        raise DatasetExistsError(
+            "The file exists",
+            path,
+            "Choose another name, or replace it with overwrite=True or --overwrite.",
+        )
 
 
 def _tiff_node(source: Filename, volume: Multiscale) -> Node:

@@ -35,6 +35,8 @@ from napari_volio.errors import (
 from napari_volio.export.destinations.base import Destination
 from napari_volio.export.running import Progress
 from napari_volio.formats.writing import NAMED_CODECS
+from napari_volio.geometry.placement import Placement
+from napari_volio.geometry.units import is_length, is_time, unit_ratio
 from napari_volio.limits import MIB
 from napari_volio.storage.paths import nearest_existing
 from napari_volio.storage.staging import workspace
@@ -45,6 +47,9 @@ _ROOM_FOR_METADATA = MIB
 # How well a volume compresses is estimated from this many samples, of up to this side.
 _SAMPLE_COUNT = 16
 _SAMPLE_SIDE = 256
+
+# How far a reopened voxel may be from its place. Some headers hold lengths only as float32.
+_MOST_ERROR_IN_VOXELS = 0.01
 
 
 def publish(
@@ -109,8 +114,9 @@ def publish(
                 _compare(destination.open_draft(folder), array, steps)
         except VolioError as error:
             raise DestinationError(
-                f"The output was not written, since it would not open again ({error.cause})",
+                f"{error.cause}, when the output is opened again",
                 destination.location,
+                "It was not kept.",
             ) from error
         # Something else may have taken the name meanwhile, so the commit checks it again.
         destination.commit(folder, check_name)
@@ -171,22 +177,37 @@ def _compare(draft: Multiscale, array: Array, steps: Sequence[Shape]) -> None:
     shapes = [level.shape for level in draft]
     meant_shapes = [ceil_divide(array.shape, factors) for factors in total_factors]
     if shapes != meant_shapes:
-        raise MetadataError(f"Its levels have the shapes {shapes}, not {meant_shapes}")
+        raise MetadataError(f"The levels have the shapes {shapes}, not {meant_shapes}")
     if finest.dtype != array.dtype:
-        raise MetadataError(f"Its type is {finest.dtype}, not {array.dtype}")
+        raise MetadataError(f"The type is {finest.dtype}, not {array.dtype}")
 
     meant = array.placement.coarser(total_factors[0][array.n_channel_dims :])
-    if not finest.voxel_size.is_close(meant.voxel_size):
-        raise MetadataError(f"Its voxel size is {finest.voxel_size}, not {meant.voxel_size}")
-    if not finest.translation.is_close(meant.translation):
-        raise MetadataError(f"It lies at {finest.translation}, not {meant.translation}")
-    if finest.units != meant.units:
-        raise MetadataError(f"Its units are {finest.units}, not {meant.units}")
+    _compare_placements(finest, meant)
 
     # Reading the last voxel shows whether a level was cut short, or cannot be decoded.
     for level in draft:
         last_voxel = [size - 1 for size in level.shape]
         level.source.read(box_at(last_voxel, [1] * len(last_voxel)))
+
+
+def _compare_placements(found: Array, meant: Placement) -> None:
+    """Raise unless each voxel lies where it should. A format may have a unit of its own."""
+    for unit, meant_unit in zip(found.units, meant.units, strict=False):
+        if (is_length(unit), is_time(unit)) != (is_length(meant_unit), is_time(meant_unit)):
+            raise MetadataError(f"The units are {found.units}, not {meant.units}")
+    if len(found.units) != len(meant.units):
+        raise MetadataError(f"The axes are {found.placement.axes}, not {meant.axes}")
+    ratios = [unit_ratio(*pair) for pair in zip(found.units, meant.units, strict=True)]
+    placement = found.placement.scaled(ratios, meant.units)
+
+    extent = found.shape[found.n_channel_dims :]
+    drift = (placement.voxel_size - meant.voxel_size) * extent
+    if max(abs(drift / meant.voxel_size)) > _MOST_ERROR_IN_VOXELS:
+        raise MetadataError(f"The voxel size is {placement.voxel_size}, not {meant.voxel_size}")
+    shift = placement.translation - meant.translation
+    is_near = max(abs(shift / meant.voxel_size)) <= _MOST_ERROR_IN_VOXELS
+    if not (is_near or placement.translation.is_close(meant.translation)):
+        raise MetadataError(f"The position is {placement.translation}, not {meant.translation}")
 
 
 def _pyramid_bytes(source: Source, compressor: Any, room: float) -> int:

@@ -296,7 +296,7 @@ def deflate_level(settings: Mapping[str, Any]) -> Any:
     Raises
     ------
     MetadataError
-        If the level is no number.
+        If the level is not a number.
     """
     level = settings.get("level", 5)
     if not isinstance(level, int | float | np.integer):

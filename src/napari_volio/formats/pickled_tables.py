@@ -140,7 +140,7 @@ def _read_table(path: Path, columns: tuple[str, ...]) -> dict[str, Any]:
 def _length_of(table: dict[str, Any], column: str) -> int:
     if column not in table:
         raise MetadataError(f"The column {column!r} is missing")
-    with decoding(f"The column {column!r} is no list", raises=MetadataError):
+    with decoding(f"The column {column!r} is not a list", raises=MetadataError):
         return len(table[column])
 
 
@@ -150,7 +150,7 @@ def _entries_of(column: Any) -> list[Any]:
 
 
 def _text(value: Any) -> str:
-    with decoding("A name in the table is no text", raises=MetadataError):
+    with decoding("A name in the table is not text", raises=MetadataError):
         return os.fsdecode(value) if isinstance(value, bytes) else str(value)
 
 

@@ -294,7 +294,7 @@ def first_bytes(path: Path) -> bytes:
     Returns
     -------
     bytes
-        Empty if it is no ordinary file, since reading a pipe would hang.
+        Empty if it is not an ordinary file, since reading a pipe would hang.
     """
     if not path.is_file():
         return b""

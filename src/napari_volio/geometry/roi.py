@@ -370,7 +370,7 @@ class Roi:
         Raises
         ------
         RoiError
-            If the mode is unknown, or there is not a positive voxel size for each axis.
+            If the mode is unknown, or there is no positive voxel size for each axis.
 
         Examples
         --------

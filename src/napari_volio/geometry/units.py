@@ -91,11 +91,13 @@ def require_length(text: str) -> Unit:
     Raises
     ------
     OptionError
-        If it is no unit of length.
+        If it is not a unit of length.
     """
     unit = parse_unit(text)
     if not is_length(unit):
-        raise OptionError(f"The unit {text!r} is no unit of length, as nm, um and mm are")
+        raise OptionError(
+            f"The unit {text!r} is not a length", advice="Use nm, um, mm or the like."
+        )
     return unit
 
 

@@ -108,7 +108,7 @@ def parse_json(
     LimitError
         If it is longer than `limit`.
     MetadataError
-        If it is malformed, is no object or is nested too deeply.
+        If it is malformed, is not an object or is nested too deeply.
     """
     _refuse_if_too_long(len(data), limit, location)
     with decoding("The JSON is malformed", location, raises=MetadataError):
@@ -266,7 +266,7 @@ def list_of(document: Mapping[str, Any], key: str, kind: type[T]) -> list[T]:
     Raises
     ------
     MetadataError
-        If the value is no list, or an entry is of another kind.
+        If the value is not a list, or an entry is of another kind.
     """
     entries = optional(document, key, list) or []
     return [checked(entry, kind, f"An entry of {key!r}") for entry in entries]

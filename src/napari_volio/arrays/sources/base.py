@@ -31,7 +31,7 @@ from napari_volio.arrays.boxes import (
 )
 from napari_volio.arrays.sources.identity import PlacementGuard
 from napari_volio.arrays.threads import CORES, Task, run_all
-from napari_volio.errors import ConflictError, OptionError, ReadOnlyError, RoiError
+from napari_volio.errors import ConflictError, OptionError, ReadOnlyError, RoiError, VolioError
 from napari_volio.storage.locations import Location
 from napari_volio.storage.shared_files import writers_held_off
 
@@ -473,7 +473,12 @@ def write_all(writes: Iterable[Write]) -> None:
 def _checked_pieces(write: Write) -> list[Piece]:
     source, box, values = write
     _check_writable(source)
-    voxels = _fitted(values, source.dtype, shape_of(box))
+    try:
+        voxels = _fitted(values, source.dtype, shape_of(box))
+    except VolioError as error:
+        if location := _location_of(source):
+            error.add_location(location)
+        raise
     pieces = list(source.pieces(box, voxels)) if voxels.size else []
     if sum(piece.values.size for piece in pieces) != voxels.size:
         raise ReadOnlyError(
@@ -506,8 +511,9 @@ def _fitted(values: ArrayLike, dtype: np.dtype[Any], shape: Shape) -> Voxels:
         low = np.asarray(given.min()).item()
         high = np.asarray(given.max()).item()
         if not np.iinfo(dtype).min - 1 < low <= high < np.iinfo(dtype).max + 1:
+            outlier = high if high > np.iinfo(dtype).max else low
             raise OptionError(
-                f"Values from {low} to {high} do not fit {dtype}, so nothing was written"
+                f"Values such as {outlier} do not fit {dtype}, so nothing was written"
             )
     while given.ndim > len(shape) and len(given) == 1:  # as numpy allows in an assignment
         given = given[0]

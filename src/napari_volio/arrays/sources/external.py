@@ -50,7 +50,8 @@ class ExternalArray(Leaf):
     def _read_box(self, box: Box, out: Voxels) -> None:
         block = self.data[box]
         if not hasattr(block, "__array__") and hasattr(block, "compute"):
-            block = block.compute()  # numpy cannot convert dask's arrays under query planning
+            # With dask's setting `array.query-planning`, numpy cannot convert its arrays.
+            block = block.compute()
         out[...] = np.asarray(block)
 
     def write_tasks(self, pieces: Sequence[Piece]) -> list[Task]:
@@ -155,7 +156,8 @@ def _looks_like_a_path(item: Any) -> bool:
         return True
     if not isinstance(item, str) or len(item) > _LONGEST_PATH:
         return False
-    return "." in item.strip(".") or os.path.isabs(item)
+    has_suffix = "." in item.strip(".")  # so that "." and ".." do not count
+    return has_suffix or os.path.isabs(item)
 
 
 def _zarr_paths(array: Any) -> Iterator[Path]:

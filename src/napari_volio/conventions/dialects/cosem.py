@@ -52,7 +52,7 @@ def read(node: Node) -> Statement | None:
     Raises
     ------
     MetadataError
-        If the axes are no list.
+        If the axes are not a list.
     """
     transform = node.attrs.get("transform")
     if not isinstance(transform, dict) or "scale" not in transform:

@@ -47,7 +47,7 @@ def read(node: Node) -> Statement | None:
     Raises
     ------
     MetadataError
-        If the names or types of the axes are no list.
+        If the names or types of the axes are not a list.
     """
     holder = _holder_of_attributes(node)
     if holder is None or neuroglancer.owns_resolution(holder) or paintera.is_level(node):

@@ -50,7 +50,7 @@ def read(node: Node) -> Statement | None:
     Raises
     ------
     MetadataError
-        If a setting is no number, or the look-up tables are malformed.
+        If a setting is not a number, or the look-up tables are malformed.
     """
     header = node.header
     if not isinstance(header, TiffHeader) or not header.imagej:
@@ -123,7 +123,7 @@ def read_element_size(node: Node) -> Statement | None:
     Raises
     ------
     MetadataError
-        If the attribute is no list.
+        If the attribute is not a list.
     """
     voxel_size = optional(node.attrs, "element_size_um", list)
     if voxel_size is None:

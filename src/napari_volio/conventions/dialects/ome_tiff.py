@@ -51,7 +51,7 @@ def read(node: Node) -> Statement | None:
     Raises
     ------
     MetadataError
-        If the Pixels element is missing, or a size or colour is no number.
+        If the Pixels element is missing, or a size or colour is not a number.
     """
     if not isinstance(node.header, TiffHeader) or node.header.ome_image is None:
         return None

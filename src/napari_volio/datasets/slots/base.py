@@ -144,7 +144,7 @@ class Slot(ABC):
         return []
 
     def refuse_to_enter_file(self, parent: Node, name: str) -> None:  # noqa: B027
-        """Make sure that a name which is no node is really free.
+        """Make sure that a name which is not a node is really free.
 
         Parameters
         ----------
@@ -251,7 +251,7 @@ class Slot(ABC):
         Returns
         -------
         list of Node
-            All levels of that pyramid, including `node`. It is empty if `node` is no level.
+            All levels of that pyramid, including `node`. It is empty if `node` is not a level.
         """
         if node.parent is None:
             return []

@@ -122,7 +122,7 @@ def _format_for_new(container: Path) -> Format:
     if format_ is None:
         *others, last = [row.written_suffixes[0] for row in FORMATS if row.written_suffixes]
         raise DestinationError(
-            "The destination is no container",
+            "The destination is not a container",
             container,
             f"End its name in {', '.join(others)} or {last}.",
         )

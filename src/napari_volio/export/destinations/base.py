@@ -247,5 +247,7 @@ class Destination(ABC):
         """
         if not self.options.overwrite:
             raise DatasetExistsError(
-                "The output exists already", self.location, "Choose another name, or overwrite it."
+                "The output exists already",
+                self.location,
+                "Choose another name, or replace it with overwrite=True or --overwrite.",
             )

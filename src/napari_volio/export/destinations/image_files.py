@@ -23,6 +23,8 @@ from napari_volio.storage.locks import lock_beside, locked
 from napari_volio.storage.paths import holds_any
 from napari_volio.storage.staging import clear_leftovers
 
+_NO_CODEC = ("default", "none", None)
+
 
 class ImageFileDestination(Destination):
     """A file that holds one image.
@@ -37,7 +39,8 @@ class ImageFileDestination(Destination):
     `publish` reopens the draft with `open_multiscale`, and refuses it unless it has the right
     shapes, type, voxel size, position and units. So the format needs a reader in `FORMATS` too, and
     `write_file` must store where the image lies. An old file is replaced only if it is of the
-    format that its suffix stands for, and holds one image.
+    format that its suffix stands for, and holds one image. For an output of several files, subclass
+    `Destination` instead.
 
     Parameters
     ----------
@@ -52,6 +55,9 @@ class ImageFileDestination(Destination):
     ----------
     name
         The image's name.
+    takes_codec_and_chunks
+        Set it if `write_file` follows `options.compressor` and `options.chunks`. Otherwise an
+        export that asks for either is refused.
 
     Examples
     --------
@@ -70,12 +76,13 @@ class ImageFileDestination(Destination):
     >>> destination = BareTiff(Path("out.tif").absolute(), "cell", ExportOptions())
     >>> publish(array, [(1, 1)], destination, Progress(), protected=[array])
     Traceback (most recent call last):
-    napari_volio.errors.DestinationError: The output was not written, ... (Its voxel size is ...
+    napari_volio.errors.DestinationError: The voxel size is (1, 1), not (4, 4), when the ...
     >>> destination.exists()
     False
     """
 
     halved_axes: Sequence[int] | None = ()
+    takes_codec_and_chunks = False
 
     def __init__(self, path: Path, name: str, options: ExportOptions):
         require_file_names(path.name, path)
@@ -108,6 +115,7 @@ class ImageFileDestination(Destination):
         ----------
         path
             The file to make. It is in a scratch folder, which may be used for temporary files too.
+            No other file is kept.
         array
             The voxels, their position, and the info to record. It may be larger than the memory, so
             read it in parts.
@@ -127,6 +135,9 @@ class ImageFileDestination(Destination):
             raise OptionError(
                 "An image file has no shards, and no cluster writes it", self.location
             )
+        is_default = self.options.chunks is None and self.options.compressor in _NO_CODEC
+        if not (is_default or self.takes_codec_and_chunks):
+            raise OptionError("This format has no chunks and no choice of codec", self.location)
         self.check_array(array)
         clear_leftovers(self.target, self.target)
 
@@ -154,7 +165,11 @@ class ImageFileDestination(Destination):
     def write(
         self, array: Array, steps: Sequence[Shape], workspace: Path, progress: Progress
     ) -> None:
-        self.write_file(self._draft_in(workspace), array, steps, progress)
+        draft = self._draft_in(workspace)
+        self.write_file(workspace / draft.name, array, steps, progress)
+        # Only this file is committed. So it is checked alone, away from any file beside it.
+        draft.parent.mkdir()
+        rename(workspace / draft.name, draft)
 
     def open_draft(self, workspace: Path) -> Multiscale:
         return open_multiscale(self._draft_in(workspace))
@@ -175,4 +190,4 @@ class ImageFileDestination(Destination):
     def _draft_in(self, workspace: Path) -> Path:
         # The draft has the output's suffixes, since a format may be recognised by those.
         suffixes = "".join(self.location.path.suffixes[-2:])
-        return workspace / f"new{suffixes}"
+        return workspace / "alone" / f"new{suffixes}"

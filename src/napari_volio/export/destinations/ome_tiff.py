@@ -55,6 +55,7 @@ class TiffDestination(ImageFileDestination):
     """An OME-TIFF of one tiled image, with its coarser levels as SubIFDs."""
 
     halved_axes = (-2, -1)  # all levels of an OME-TIFF have the same number of planes
+    takes_codec_and_chunks = True
     copies = 2  # the scratch Zarr and the TIFF
 
     def check_array(self, array: Array) -> None:

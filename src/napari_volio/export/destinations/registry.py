@@ -13,7 +13,7 @@ from napari_volio.datasets.names import local_path
 from napari_volio.datasets.slots.finding import slot_for, split_container
 from napari_volio.errors import DestinationError
 from napari_volio.export.destinations.base import Destination, ExportOptions
-from napari_volio.formats.registry import HDF5, N5, ZARR, Format
+from napari_volio.formats.registry import FORMATS, HDF5, N5, ZARR, Format
 from napari_volio.storage.locations import PathLike
 
 
@@ -156,6 +156,14 @@ def destination_for(filename: PathLike, ds_name: str, options: ExportOptions) ->
         destination_class = _image_formats()[suffix].load()
         return destination_class(path, ds_name, options)
 
+    container, _ = split_container(path)
+    is_named_well = any(container.suffix.lower() in row.written_suffixes for row in FORMATS)
+    if not (is_named_well or container.exists()):
+        raise DestinationError(
+            "No format that can be written has this suffix",
+            path,
+            f"End the name in one of {usual_suffixes()}.",
+        )
     zarr_format = options.zarr_format or None
     if zarr_format is None and options.shards:  # only Zarr v3 has shards
         zarr_format = 3

@@ -298,7 +298,7 @@ def _parse_region_unit(text: str) -> Unit:
     unit = parse_unit(text)
     if not is_length(unit):
         raise MetadataError(
-            f"The unit {text!r} is no unit of length", advice="Use nm, um or voxel."
+            f"The unit {text!r} is not a unit of length", advice="Use nm, um or voxel."
         )
     return unit
 

@@ -46,8 +46,9 @@ class Masked(Overlay):
     def _inside(self, box: Box) -> NDArray[np.bool_]:
         """Tell which voxels of a box are inside the polygon.
 
-        The mask has length 1 along the axes that do not move a voxel within the polygon's plane.
-        So usually only one plane is tested, and numpy broadcasts it over the others.
+        The mask has length 1 along each axis that the answer does not depend on, such as z for a
+        polygon in y and x. So usually only one plane is tested, and numpy broadcasts it over the
+        others.
         """
         from skimage.measure import points_in_poly  # slow to import
 

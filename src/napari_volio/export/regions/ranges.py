@@ -58,6 +58,13 @@ def parse_ranges(text: str, array: Array, in_voxels: bool) -> Roi:
         raise RoiError(
             f"The region {text!r} is empty", advice="Each range is begin:end, not offset:size."
         )
+    if not roi.intersects(whole):
+        edges = ",".join(
+            f"{begin}:{end}" for begin, end in zip(whole.begin, whole.end, strict=True)
+        )
+        raise RoiError(
+            f"The region {text!r} is outside the volume", array.label, f"It covers {edges}."
+        )
     if in_voxels:
         return roi * array.voxel_size + array.offset
     return roi
@@ -66,7 +73,7 @@ def parse_ranges(text: str, array: Array, in_voxels: bool) -> Roi:
 def _not_a_region(text: str, array: Array) -> RoiError:
     example = ",".join(f"{axis}0:{axis}1" for axis in array.placement.axes)
     return RoiError(
-        f"The text {text!r} is no region of the volume", array.label, f"Write {example}."
+        f"The text {text!r} is not a region of the volume", array.label, f"Write {example}."
     )
 
 

@@ -153,6 +153,8 @@ def _open_all(paths: list[Path], stack: ExitStack) -> dict[Path, h5py.File]:
                         files[path] = opened.enter_context(h5py.File(path, "r", **options))
             except CorruptDataError as error:
                 reason = error.cause.lower()
+                if "truncated file" in reason:
+                    raise CorruptDataError("The HDF5 file is truncated", path) from error
                 if any(words in reason for words in _BEING_WRITTEN):
                     advice = "If that program has crashed, run `h5clear -s` on the file."
                     refusal = BusyError(_WRITTEN_ELSEWHERE, path, advice)

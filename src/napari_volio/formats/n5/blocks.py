@@ -78,7 +78,7 @@ def describe(store: Store, prefix: str) -> Description | None:
     Raises
     ------
     MetadataError
-        If that file is no JSON object.
+        If that file is not a JSON object.
     """
     document = store.document(join_keys(prefix, "attributes.json"))
     if document is None:

@@ -39,7 +39,7 @@ def update_consolidated(container: Path, name: str, *, listed: bool = True) -> N
     Raises
     ------
     MetadataError
-        If a metadata file is no JSON object.
+        If a metadata file is not a JSON object.
     """
     dataset = PurePosixPath(name)
     for parent in dataset.parents:

@@ -124,7 +124,7 @@ def parse_fill_value(value: Any, dtype: np.dtype[Any]) -> Voxels:
     Raises
     ------
     MetadataError
-        If it is no number, or a type of whole numbers cannot hold it exactly.
+        If it is not a number, or a type of whole numbers cannot hold it exactly.
     """
     cause = f"The fill value {value!r:.80} does not fit the type {dtype}"
     if value is None:

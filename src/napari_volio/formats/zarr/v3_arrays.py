@@ -204,7 +204,8 @@ class _ShardedArray(_Zarr3Array):
             if data is None:  # the shard was never written
                 return [None] * len(wanted)
             table = self.index_coder.decode(data)
-            return [self._stored_chunk(read_rest, *table[inner].tolist()) for inner in wanted]
+            extents = [table[inner].tolist() for inner in wanted]
+            return [self._stored_chunk(read_rest, offset, length) for offset, length in extents]
 
         return self.chunk_store.read_parts(join_keys(self.prefix, self.key(shard)), read)
 
@@ -242,7 +243,8 @@ class _ShardedArray(_Zarr3Array):
 
     def _is_blank(self, values: Voxels) -> bool:
         """Tell whether a chunk holds only the fill value, so that a shard can leave it out."""
-        bits = f"u{self.dtype.itemsize}"  # as numbers, -0.0 would equal 0.0 and NaN nothing
+        # Bits are compared, because as numbers -0.0 equals 0.0, and NaN does not equal NaN.
+        bits = f"u{self.dtype.itemsize}"
         return not (values.view(bits) != self.fill_value.view(bits)).any()
 
     def _as_shard(self, chunks: dict[Index, Any]) -> list[Any]:

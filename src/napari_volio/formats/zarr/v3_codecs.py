@@ -291,7 +291,7 @@ def _stored_order(transposes: Chain, ndim: int) -> list[int]:
         axes = required(codec["configuration"], "order", list)
         are_axes = all(isinstance(axis, int) and -ndim <= axis < ndim for axis in axes)
         if not are_axes or sorted(axis % ndim for axis in axes) != list(range(ndim)):
-            raise MetadataError(f"The transposition {axes!r:.80} is no order of {ndim} axes")
+            raise MetadataError(f"The transposition {axes!r:.80} is not an order of {ndim} axes")
         order = [order[axis] for axis in axes]
     return order
 

@@ -55,7 +55,7 @@ class PoseWidget(Container):
         Raises
         ------
         OptionError
-            If no layer shows an archive.
+            If no archive or no table is chosen.
         MetadataError
             If the table is damaged, or names none of the archive's images.
         """
@@ -63,6 +63,8 @@ class PoseWidget(Container):
         if layer is None:
             raise OptionError("No archive is chosen", advice="Open a tar of images first.")
         path = self.table.value
+        if not path.name:
+            raise OptionError("No table is chosen", advice="Choose the file with the poses.")
         with reading_from(path):
             points, features = _points_and_features(read_pose(path), layer.metadata[MEMBERS_KEY])
         if len(points) == 0:

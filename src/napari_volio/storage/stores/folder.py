@@ -37,7 +37,8 @@ class FolderStore(Store):
 
     def __init__(self, location: Location):
         super().__init__(location)
-        # The folders that had metadata. If one goes, the watch over that metadata says so.
+        # Folders whose metadata is watched. The watch notices if one of them disappears, so the
+        # search for a broken link can stop there.
         self._watched_folders: set[str] = set()
 
     def get(self, key: str, span: slice = EVERYTHING) -> bytes | None:
@@ -53,7 +54,8 @@ class FolderStore(Store):
             return read(lambda _: None, lambda _: None)
         # An open file keeps its content, even if another file is given its name.
         with file:
-            return read(partial(read_span, file), partial(read_span, file))
+            from_file = partial(read_span, file)
+            return read(from_file, from_file)  # the index and the rest are read in the same way
 
     def document(self, key: str) -> Document | None:
         path = self._address_of(key)

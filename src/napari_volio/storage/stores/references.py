@@ -56,7 +56,7 @@ class ReferenceStore(Store):
     FormatError
         If it generates entries from a pattern.
     MetadataError
-        If "refs" is no object.
+        If "refs" is not an object.
 
     Examples
     --------
@@ -169,7 +169,7 @@ def _locate_file(target: str, start: Path) -> tuple[Store, str]:
     path = start / target
     if not os.path.exists(path):
         path = start / unquote(target)  # A file URL has %20 for a space, but a path need not.
-        with decoding("A reference's target is no file name", raises=MetadataError):
+        with decoding("A reference's target is not a file name", raises=MetadataError):
             encoded = os.fsencode(path)
         if b"\0" in encoded:
             raise MetadataError("A reference's target has a null character in it")

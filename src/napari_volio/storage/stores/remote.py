@@ -1,4 +1,4 @@
-"""Containers in S3 and Google Cloud buckets, which are web servers that can list.
+"""Containers in S3 and Google Cloud buckets, which are web servers that can also list their keys.
 
 Requests are signed only with credentials that an environment variable names. None are searched
 for, be it in the user's files or at a cloud's metadata address.

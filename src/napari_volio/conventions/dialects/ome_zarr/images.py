@@ -70,7 +70,7 @@ def metadata(node: Node) -> dict[str, Any]:
     Raises
     ------
     MetadataError
-        If `ome` is no object.
+        If `ome` is not an object.
     """
     with reading_from(node.location, _PART):
         return {**node.attrs, **object_or_empty(node.attrs, "ome")}
