@@ -1,8 +1,10 @@
 """Errors tell the truth: the cause comes first, and a bug of ours is never blamed on the file."""
 
 import ast
+import errno
 import gc
 import itertools
+import os
 import pickle
 import re
 import sys
@@ -18,6 +20,7 @@ from format_cases import CASES, DATA
 import napari_volio as volio
 from napari_volio import errors
 from napari_volio.arrays import threads
+from napari_volio.storage import files, retrying
 
 PACKAGE = Path(volio.__file__).parent
 ERRORS = [name for name in volio.__all__ if name.endswith(("Error", "Warning"))]
@@ -154,3 +157,34 @@ def test_a_common_mistake_is_named(words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(volio.VolioError, match=words):
         MISTAKES[words]()
+
+
+URL = "http://me:secret@127.0.0.1:9/a.zarr?token=secret"
+MISPLACED_URLS = [
+    lambda: volio.open_ds([URL, URL]),
+    lambda: volio.open_ds(f" {URL}"),
+    lambda: volio.open_ds(Path(URL)),
+    lambda: volio.open_ds(URL.replace("http", "ftp")),
+    lambda: volio.open_ds("http://127.0.0.1:secret/more@127.0.0.1/a.zarr"),
+    lambda: volio.TarArchive(URL),
+    lambda: volio.read_pose(URL),
+]
+
+
+@pytest.mark.parametrize("call", MISPLACED_URLS)
+def test_a_url_that_is_refused_before_any_request_is_not_repeated(call):
+    with pytest.raises(volio.OptionError) as caught:
+        call()
+    assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["contiguous", "gzip", "klb-1", "tar", "bdv"])
+def test_a_file_that_we_may_not_read(tmp_path, monkeypatch, name):
+    def refuse(path, _mode):
+        raise PermissionError(errno.EACCES, "Permission denied", os.fspath(path))
+
+    path = CASES[name][1](tmp_path)
+    monkeypatch.setattr(files, "io", SimpleNamespace(FileIO=refuse))
+    monkeypatch.setattr(retrying, "FILE_IN_USE", retrying.Patience(0, 0, 0))
+    with pytest.raises(volio.MetadataError, match=f"Permission denied.*{path.name}"):
+        volio.open_ds(path)

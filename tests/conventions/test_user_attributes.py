@@ -27,3 +27,10 @@ def test_on_the_root(tmp_path, name):
     w.zarr_group(path, attrs={name: "notes"})
     assert volio.list_datasets(path) == ["raw"]
     assert volio.open_ds(path).voxel_size == (40, 4, 4)
+
+
+@pytest.mark.parametrize("name", ["plate", "well", "scene"])
+def test_on_a_group_with_a_name_that_ome_zarr_uses(tmp_path, name):
+    path = w.write_zarr(tmp_path / "a.zarr", "sample/raw", w.noise((2, 4, 4)))
+    w.zarr_group(path, "sample", {name: "P1"})
+    assert volio.list_datasets(path) == ["sample/raw"]

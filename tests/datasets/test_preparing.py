@@ -170,3 +170,15 @@ def test_a_bad_argument_names_the_dataset_and_makes_nothing(tmp_path, options):
 def test_a_name_that_is_no_container_is_told_the_endings(tmp_path):
     with pytest.raises(volio.DestinationError, match=r"\.zarr, \.n5 or \.h5"):
         prepare_ds(tmp_path / "a", "a", ROI, SIZE, "u1")
+
+
+@pytest.mark.parametrize("name", ["a.zarr", "a.n5", "a.h5", "a.ome.tif"])
+def test_numpy_arrays_and_scalars_as_arguments(tmp_path, name):
+    source = prepare_ds(tmp_path / "in.zarr", "a", ROI, SIZE, "u1", units=np.array(["nm"] * 3))
+    overrides = volio.Overrides(voxel_size=np.array([8, 2, 2]), axes=np.array([*"zyx"]))
+    options = {"chunks": np.array([2, 16, 16]), "compressor": {"id": "gzip", "level": np.int64(3)}}
+    if name == "a.zarr":
+        options["shards"] = np.array([4, 32, 32])
+    volume = overrides.apply(volio.Multiscale([source]))
+    result = volio.export_roi(volume, None, tmp_path / name, "a", labels=np.True_, **options)
+    assert (result.voxel_size, result[0].units[0]) == ((8, 2, 2), "nanometer")

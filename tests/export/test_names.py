@@ -97,7 +97,7 @@ def test_an_output_that_would_not_reopen_replaces_nothing(tmp_path, source, monk
     export_roi(source, None, tmp_path / name, "a")
     before, write = w.snapshot(tmp_path), record.write
     monkeypatch.setattr(record, "write", lambda *a: write(*a) | {"translation": [9, 9, 9]})
-    with pytest.raises(volio.DestinationError, match="would not open"):
+    with pytest.raises(volio.DestinationError, match="when the output is opened again"):
         export_roi(source, PART, tmp_path / name, "a", overwrite=True)
     assert w.snapshot(tmp_path) == before
 

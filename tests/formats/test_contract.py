@@ -165,6 +165,7 @@ def test_unwritten_chunks_hold_the_fill_value(tmp_path):
 @pytest.mark.skipif(
     not hasattr(tifffile.zarr, "register_codec"), reason="this tifffile has no codec"
 )
+@pytest.mark.filterwarnings("ignore:.*are stored as RGB")  # the codec says so of three planes
 def test_zarr_with_the_tifffile_codec(tmp_path):
     tifffile.zarr.register_codec()
     path = zarr_with(3, serializer={"name": "tifffile", "configuration": {}}, compressors=None)(

@@ -61,3 +61,26 @@ with locked(pathlib.Path(sys.argv[1])):
 """
     run_script(code, tmp_path / "lock")
     assert (tmp_path / "lock").exists() and not is_held(tmp_path / "lock")
+
+
+def test_a_fork_in_the_midst_of_loading_a_library_is_an_error_and_no_hang(tmp_path):
+    (tmp_path / "slow.py").write_text("import __main__; __main__.began.set(); __main__.go.wait()")
+    code = """
+import threading
+from napari_volio.storage import forks
+sys.path.append(sys.argv[1])
+began, go = threading.Event(), threading.Event()
+threading.Thread(target=forks.load, args=["slow"]).start()
+began.wait()
+if os.fork() == 0:
+    signal.alarm(20)
+    try:
+        forks.load("slow")
+    except volio.BusyError:
+        print("refused", flush=True)
+    os._exit(0)
+go.set()
+os.wait()
+"""
+    run = run_script(code, tmp_path)
+    assert run.stdout.strip() == "refused", run.stderr

@@ -218,8 +218,11 @@ class _Checker:
         per_axis = self._per_placed_axis(values, what)
         stated = [value for value in per_axis if value is not None]
         usable = [value for value in stated if is_usable(value)]
-        if len(usable) < len(stated):
-            self._warn(values, what, f"is not all {expected} numbers")
+        fault = f"is not all {expected} numbers"
+        if usable and len(usable) < len(stated):
+            self._warn(values, what, fault, f"Each unusable one is taken as {default}.")
+        elif stated and not usable:
+            self._warn(values, what, fault)
         if not usable:
             return None
         return Coordinate(value if is_usable(value) else default for value in per_axis)
@@ -251,6 +254,6 @@ class _Checker:
     def _warn_of_misfit(self, values: object, what: str) -> None:
         self._warn(values, what, f"does not fit the axes {', '.join(self._physical_axes)}")
 
-    def _warn(self, values: object, what: str, fault: str) -> None:
+    def _warn(self, values: object, what: str, fault: str, advice: str = "It is not used.") -> None:
         cause = f"The {self.statement.convention} {what} {values!r:.200} {fault}"
-        warn(cause, self.location, "It is not used.")
+        warn(cause, self.location, advice)

@@ -4,14 +4,13 @@ A row names its functions as text. The dialects import the rules that use this t
 them here would make a cycle.
 """
 
-import functools
-import pkgutil
 from dataclasses import dataclass
 from typing import Any
 
 from napari_volio.arrays.node import Node
 from napari_volio.conventions.statement import Contents, Statement
 from napari_volio.errors import MetadataError, reading_from, warn
+from napari_volio.storage import forks
 
 
 @dataclass(frozen=True)
@@ -89,9 +88,8 @@ class Convention:
         return contents
 
 
-@functools.cache
 def _function(name: str) -> Any:
-    return pkgutil.resolve_name(f"{__package__}.{name}")
+    return forks.load(f"{__package__}.{name}")
 
 
 # The first row that knows a node's contents decides them. All rows may place an array, and the

@@ -249,7 +249,7 @@ def for_all_axes(sizes: float | Sequence[float], default: Shape, what: str) -> S
         given = [sizes] * min(len(SPATIAL), len(default))
     if not 0 < len(given) <= len(default) or not all(is_count(size) for size in given):
         raise OptionError(
-            f"The {what} must be up to {len(default)} positive whole numbers, not {sizes}"
+            f"The {what} must be up to {len(default)} positive whole numbers, not {sizes!r}"
         )
     leading = default[: len(default) - len(given)]
     return (*leading, *map(int, given))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from napari_volio.arrays.node import Node
 from napari_volio.datasets.daisy_files import read_container_spec
-from napari_volio.errors import FormatError, MetadataError, PathNotFoundError
+from napari_volio.errors import FormatError, MetadataError, PathNotFoundError, reading_metadata
 from napari_volio.formats import sequences, spimdata
 from napari_volio.formats.container_folders import CONTAINER_SUFFIXES, container_format
 from napari_volio.formats.containers import open_url
@@ -128,12 +128,16 @@ def locate(filename: Filename | Location) -> ContainerPath:
     if isinstance(filename, Location):
         return locate(filename.address).inside(filename.inner)
     if isinstance(filename, str | os.PathLike):
-        return _locate_one(Location.of(filename), specs=())
+        location = Location.of(filename)
+        with reading_metadata(location):
+            return _locate_one(location, specs=())
     if len(filename) == 0:
         raise PathNotFoundError("The list of files is empty")
     if len(filename) == 1:
         return locate(filename[0])
-    return _open_sequence([absolute(name) for name in filename])
+    files = [absolute(name) for name in filename]
+    with reading_metadata(files[0]):
+        return _open_sequence(files)
 
 
 def is_container_spec(path: Path) -> bool:

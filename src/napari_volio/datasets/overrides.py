@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.sources.views import rearranged
@@ -52,6 +54,12 @@ class Overrides:
     offset: tuple[float, ...] | None = None
     unit: str | None = None
     axes: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("voxel_size", "offset", "axes"):
+            values = getattr(self, name)
+            if isinstance(values, np.ndarray):  # which is neither true nor false
+                object.__setattr__(self, name, tuple(values.tolist()))
 
     def apply(self, volume: Multiscale) -> Multiscale:
         """Correct the geometry of a volume, without reading any voxels.

@@ -187,7 +187,7 @@ def prepare_ds(
         dataset=dataset,
         attributes=attributes or {},
         insists_on_chunks=block is not None or chunks is not None or shards is not None,
-        insists_on_frame=like is not None or bool(units),
+        insists_on_frame=like is not None or (units is not None and len(units) > 0),
         may_replace=delete,
         protected=like,
     )

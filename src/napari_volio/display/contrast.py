@@ -107,7 +107,7 @@ def _thinned(values: Voxels) -> Voxels:
     if picked.any():
         return picked
     signal = values[values != 0][:_VALUES_PER_SAMPLE]
-    return np.append(signal, 0)  # the zero stands for the background
+    return np.append(signal, np.zeros(1, signal.dtype))  # the zero stands for the background
 
 
 def _chunks_to_sample(source: Source) -> Iterator[tuple[Source, Box]]:

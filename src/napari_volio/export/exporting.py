@@ -167,7 +167,7 @@ def export_volume(
     Multiscale
         The output, opened for reading.
     """
-    labels = options.labels
+    labels = None if options.labels is None else bool(options.labels)  # it may be numpy's
     if labels is None:
         labels = volume.info.is_labels
     if labels is None:

@@ -28,6 +28,7 @@ from napari_volio.formats.container_folders import (
 )
 from napari_volio.formats.keyed_arrays import Describe, Description
 from napari_volio.formats.registry import N5
+from napari_volio.storage import forks
 from napari_volio.storage.documents import read_json
 from napari_volio.storage.files import open_file
 from napari_volio.storage.forks import cached_property
@@ -43,11 +44,9 @@ _LEVEL_NAME = re.compile(r"s?\d+")  # such as s0 in N5, or 0 in OME-Zarr
 @functools.cache
 def _describers() -> dict[str, Describe]:
     """Give each format's function for reading a folder's metadata, in the order of trying them."""
-    # These are not imported at the top, since they load the codec libraries.
-    from napari_volio.formats.n5 import blocks
-    from napari_volio.formats.zarr import v2, v3
-
-    return {v3.FORMAT: v3.describe, v2.FORMAT: v2.describe, blocks.FORMAT: blocks.describe}
+    # They are loaded only now, since they need the codec libraries.
+    modules = [forks.load(f"{__package__}.{name}") for name in ("zarr.v3", "zarr.v2", "n5.blocks")]
+    return {module.FORMAT: module.describe for module in modules}
 
 
 class StoreNode(Node):

@@ -26,6 +26,7 @@ from napari_volio.errors import (
     reading_from,
 )
 from napari_volio.storage.files import open_file
+from napari_volio.storage.locations import absolute
 
 _DAMAGED = "The table is damaged"
 _ADMITTED_KINDS = "biufcSUO"  # numpy's letters for numbers, text, and arrays of other objects
@@ -71,8 +72,9 @@ def read_pose(path: str | os.PathLike[str]) -> dict[str, Any]:
     >>> pose["paths"], pose["keypoints"][0].tolist()
     (['fly.png'], [[4.0, 2.5]])
     """
-    with reading_from(path):
-        table = _read_table(Path(path), ("paths", "keypoints", "scores"))
+    file = absolute(path)
+    with reading_from(file):
+        table = _read_table(file, ("paths", "keypoints", "scores"))
         for keypoints in _entries_of(table["keypoints"]):
             _check_keypoints(keypoints)
     return table
@@ -110,8 +112,9 @@ def read_signatures(path: str | os.PathLike[str]) -> dict[str, Any]:
     >>> read_signatures("signatures.pkl")["signatures"].shape
     (2, 8)
     """
-    with reading_from(path):
-        return _read_table(Path(path), ("paths", "signatures"))
+    file = absolute(path)
+    with reading_from(file):
+        return _read_table(file, ("paths", "signatures"))
 
 
 def _check_keypoints(keypoints: Any) -> None:

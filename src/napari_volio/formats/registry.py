@@ -3,8 +3,6 @@
 A row names its functions as text, so that a format's libraries are loaded only when it is used.
 """
 
-import importlib
-import pkgutil
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,7 +10,9 @@ from pathlib import Path
 from typing import cast
 
 from napari_volio.arrays.node import Node
+from napari_volio.errors import reading_metadata
 from napari_volio.formats.writing import Writer
+from napari_volio.storage import forks
 from napari_volio.storage.files import read_range
 from napari_volio.storage.locations import Location
 from napari_volio.storage.shared_files import let_writers_go_first
@@ -88,7 +88,7 @@ class Format:
             return False
         if self.recogniser is None:
             return True
-        return bool(pkgutil.resolve_name(f"{__package__}.{self.recogniser}")(path))
+        return bool(forks.load(f"{__package__}.{self.recogniser}")(path))
 
     def open(self, location: Location) -> Node:
         """Open a file or folder of this format.
@@ -108,7 +108,7 @@ class Format:
         VolioError
             If it is damaged, or its metadata is malformed.
         """
-        node: Node = pkgutil.resolve_name(f"{__package__}.{self.opener}")(location)
+        node: Node = forks.load(f"{__package__}.{self.opener}")(location)
         if not node.format:
             node.format = self.name
         return node
@@ -127,7 +127,7 @@ class Format:
             The module.
         """
         module = self.writers[version or next(iter(self.writers))]
-        return cast(Writer, importlib.import_module(f"{__package__}.{module}"))
+        return cast(Writer, forks.load(f"{__package__}.{module}"))
 
 
 # Rows that other code refers to have a name of their own.
@@ -299,4 +299,5 @@ def first_bytes(path: Path) -> bytes:
     if not path.is_file():
         return b""
     let_writers_go_first([path.resolve()])  # on Windows, our writer's lock would refuse us
-    return read_range(path, slice(0, _HEAD_BYTES))
+    with reading_metadata(path):
+        return read_range(path, slice(0, _HEAD_BYTES))

@@ -40,7 +40,7 @@ from napari_volio.errors import (
 )
 from napari_volio.formats.tar_images import IMAGE_SUFFIXES, decode_image, measure_image
 from napari_volio.storage import files
-from napari_volio.storage.locations import Location
+from napari_volio.storage.locations import Location, absolute
 from napari_volio.storage.paths import cache_folder, digest
 from napari_volio.storage.watching import Watch, stamp
 
@@ -111,7 +111,7 @@ class TarArchive:
     """
 
     def __init__(self, path: str | os.PathLike[str]):
-        self.path = Path(path).resolve()
+        self.path = absolute(path).resolve()
         with self._reading():
             self._adopt(self._cached_members() or self._scan())
 

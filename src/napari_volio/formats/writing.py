@@ -148,4 +148,8 @@ def _tried_out(compressor: Any) -> Codec:
         raise OptionError(cause, advice=f"{error.cause}.") from error
     with decoding(cause, raises=OptionError):
         codec.encode(bytes(8))
-    return dict(codec.get_config())
+    settings = codec.get_config()
+    return {
+        key: value.item() if isinstance(value, np.generic) else value
+        for key, value in settings.items()
+    }

@@ -6,14 +6,19 @@ Nobody in the child would ever release those locks.
 
 import functools
 import os
+import pkgutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
+from napari_volio.errors import BusyError
+
 T = TypeVar("T")
 
 _private_descriptors: set[int] = set()
+_loaded: dict[str, Any] = {}
+_unfinished_loads: list[int] = []  # the process that began each
 
 
 def after_fork(callback: Callable[[], None]) -> None:
@@ -26,6 +31,40 @@ def after_fork(callback: Callable[[], None]) -> None:
     """
     if hasattr(os, "register_at_fork"):  # Windows has no fork.
         os.register_at_fork(after_in_child=callback)
+
+
+def load(name: str) -> Any:
+    """Import a module, or something in it, when it is first needed.
+
+    Parameters
+    ----------
+    name
+        Either "package.module" or "package.module:attribute".
+
+    Returns
+    -------
+    The module or the attribute.
+
+    Raises
+    ------
+    BusyError
+        In a process that was forked while another thread was loading. Python's lock on a module
+        that is half imported would never be released there, so the import might wait for ever.
+    """
+    if name in _loaded:
+        return _loaded[name]
+    process = os.getpid()
+    if set(_unfinished_loads) - {process}:
+        raise BusyError(
+            "This process was forked while another thread was loading a format's library",
+            advice="Open one dataset before starting any thread, or spawn the workers.",
+        )
+    _unfinished_loads.append(process)
+    try:
+        _loaded[name] = pkgutil.resolve_name(name)
+    finally:
+        _unfinished_loads.remove(process)
+    return _loaded[name]
 
 
 def per_process(make: Callable[[], T]) -> Callable[[], T]:

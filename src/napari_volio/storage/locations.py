@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from urllib.parse import SplitResult, urlsplit, urlunsplit
@@ -12,6 +13,8 @@ from napari_volio.errors import OptionError
 PathLike = str | os.PathLike[str]
 
 _URL_SCHEMES = ("http://", "https://", "s3://", "gs://")
+# It has two letters or more, unlike a drive on Windows. pathlib turns "//" into one separator.
+_ANY_SCHEME = re.compile(r"\s*[A-Za-z][A-Za-z0-9+]+:[/\\]")
 
 
 def is_url(location: str) -> bool:
@@ -49,9 +52,12 @@ def split_url(url: str) -> SplitResult:
         If it is malformed. The error does not repeat it, since it may hold a password.
     """
     try:
-        return urlsplit(url)
+        parts = urlsplit(url)
+        _ = parts.port  # it raises if a password's "/" or "#" has ended the host too early
     except ValueError:
-        raise OptionError("The URL is malformed") from None
+        advice = "In a password, write / as %2F, # as %23 and ? as %3F."
+        raise OptionError("The URL is malformed", advice=advice) from None
+    return parts
 
 
 def without_credentials(location: str) -> str:
@@ -87,7 +93,18 @@ def absolute(path: PathLike) -> Path:
     -------
     Path
         Links keep their names, except those that come before a `..`.
+
+    Raises
+    ------
+    OptionError
+        If it is a URL. The error does not repeat it, since it may hold a password.
     """
+    scheme = _ANY_SCHEME.match(os.fspath(path))
+    if scheme and not os.path.isdir(scheme[0]):
+        raise OptionError(
+            f"A local path is needed here, but this begins with {scheme[0]!r}",
+            advice=f"A single Zarr or N5 URL may begin with {', '.join(_URL_SCHEMES)}.",
+        )
     parts = Path(os.path.expanduser(path)).parts
     if ".." in parts and os.name != "nt":
         # `link/..` is the folder above the link's target. Windows goes by the text alone.

@@ -121,7 +121,8 @@ class TiffDestination(ImageFileDestination):
 
     def _tile_for(self, array: Array) -> Shape:
         """Take a tile's shape from the last two sizes of `chunks`, but no larger than is needed."""
-        chunks = for_all_axes(self.options.chunks or _DEFAULT_TILE, (1, *_DEFAULT_TILE), "chunks")
+        asked = _DEFAULT_TILE if self.options.chunks is None else self.options.chunks
+        chunks = for_all_axes(asked, (1, *_DEFAULT_TILE), "chunks")
         wanted = chunks[-2:]
         if any(side % _TILE_MULTIPLE != 0 for side in wanted):
             raise OptionError(

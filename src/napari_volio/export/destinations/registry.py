@@ -3,7 +3,6 @@
 A row names its class as text, so that a format's libraries are loaded only when it is used.
 """
 
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from napari_volio.datasets.slots.finding import slot_for, split_container
 from napari_volio.errors import DestinationError
 from napari_volio.export.destinations.base import Destination, ExportOptions
 from napari_volio.formats.registry import FORMATS, HDF5, N5, ZARR, Format
+from napari_volio.storage import forks
 from napari_volio.storage.locations import PathLike
 
 
@@ -50,7 +50,7 @@ class OutputFormat:
             The class. That of a container takes a slot and the options. That of an image file takes
             a path, the image's name and the options.
         """
-        destination_class = pkgutil.resolve_name(f"{__package__}.{self.destination}")
+        destination_class = forks.load(f"{__package__}.{self.destination}")
         return cast(Callable[..., Destination], destination_class)
 
 
@@ -165,7 +165,7 @@ def destination_for(filename: PathLike, ds_name: str, options: ExportOptions) ->
             f"End the name in one of {usual_suffixes()}.",
         )
     zarr_format = options.zarr_format or None
-    if zarr_format is None and options.shards:  # only Zarr v3 has shards
+    if zarr_format is None and options.shards is not None:  # only Zarr v3 has shards
         zarr_format = 3
     slot = slot_for(path, ds_name, zarr_format)
     for row in OUTPUT_FORMATS:

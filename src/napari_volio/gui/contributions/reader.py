@@ -13,7 +13,7 @@ import napari
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.datasets.locating import is_container_spec, locate
 from napari_volio.datasets.opening import volumes_at
-from napari_volio.errors import NotAVolumeError, warn
+from napari_volio.errors import MetadataError, NotAVolumeError, OptionError, warn
 from napari_volio.formats.registry import format_by_suffix, format_of, stands_for_its_folder
 from napari_volio.formats.sequences import has_sequence_suffix
 from napari_volio.gui.layers.building import MOST_LAYERS, LayerData, build_layers, split_channels
@@ -98,7 +98,10 @@ def _is_sequence(paths: list[str]) -> bool:
 
 
 def _is_meant_for_us(filename: str) -> bool:
-    location = Location.of(filename)
+    try:
+        location = Location.of(filename)
+    except OptionError:  # a kind of URL that another plugin may know
+        return False
     if location.is_remote:
         format_ = format_by_suffix(location.file_name)
         return format_ is None or format_.is_read_remotely
@@ -111,7 +114,7 @@ def _is_meant_for_us(filename: str) -> bool:
         if path.exists():
             return is_container_spec(path) or format_of(path) is not None
         return glob.has_magic(filename) or _is_inside_a_container(path)
-    except OSError:
+    except (OSError, MetadataError):  # we may not read it
         return False
 
 

@@ -110,9 +110,9 @@ def contents(node: Node) -> Contents | None:
         return Contents({}, _without_repeats(listed + children))
     if "bioformats2raw.layout" in stated:
         return Contents({}, children or _series(node))
-    if "well" in stated:
+    if isinstance(stated.get("well"), dict):
         return Contents({}, fields_of_view(node))
-    if "scene" in stated:
+    if isinstance(stated.get("scene"), dict):
         return Contents({}, children or _images_of_scene(node))
     return None
 
@@ -326,7 +326,7 @@ def _channel(stated: _Json) -> Channel:
 
 def _label_colors(label: _Json) -> dict[int, tuple[int, ...]]:
     colors = {}
-    for entry in objects_or_empty(label, "colors"):
+    for entry in _entries_with_id(label, "colors"):
         rgba = entry.get("rgba")
         if isinstance(rgba, list) and len(rgba) == len("rgba"):
             parts = [parse_number(part, int, "A part of 'rgba'") for part in rgba]
@@ -336,10 +336,15 @@ def _label_colors(label: _Json) -> dict[int, tuple[int, ...]]:
 
 def _label_properties(label: _Json) -> dict[int, dict[str, Any]]:
     properties = {}
-    for entry in objects_or_empty(label, "properties"):
+    for entry in _entries_with_id(label, "properties"):
         row = {key: value for key, value in entry.items() if key != "label-value"}
         properties[_label_id(entry)] = row
     return properties
+
+
+def _entries_with_id(label: _Json, key: str) -> list[_Json]:
+    """List colours or properties. One that is for no label is no reason to refuse the voxels."""
+    return [entry for entry in objects_or_empty(label, key) if entry.get("label-value") is not None]
 
 
 def _label_id(entry: _Json) -> int:

@@ -31,7 +31,7 @@ from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.node import Node
 from napari_volio.arrays.sources.base import Source
 from napari_volio.arrays.sources.views import Mosaic
-from napari_volio.conventions.attributes import object_or_empty, objects_or_empty, required_value
+from napari_volio.conventions.attributes import objects_or_empty, required_value
 from napari_volio.conventions.dialects.ome_zarr.images import fields_of_view, image, metadata
 from napari_volio.conventions.statement import Contents
 from napari_volio.errors import MetadataError
@@ -59,8 +59,8 @@ def contents(node: Node) -> Contents | None:
     """
     if node.is_array:
         return None
-    plate = object_or_empty(metadata(node), "plate")
-    if not plate:
+    plate = metadata(node).get("plate")
+    if not plate or not isinstance(plate, dict):  # a user's own attribute may have that name
         return None
     well_paths = _without_empty_rows_and_columns(_well_paths(plate))
     first_well = _first_stored_well(node, well_paths.values())
