@@ -16,7 +16,7 @@ from napari.components import ViewerModel
 from napari.plugins import _initialize_plugins
 
 _initialize_plugins()
-(layer,) = ViewerModel().open("crop.planes", plugin=None)
+(layer,) = ViewerModel().open("crop.planes", plugin="napari-volio")
 assert (tuple(layer.scale), tuple(layer.translate)) == ((40, 4, 4), (100, 10, 18))
 layer.save("saved.planes", plugin="napari-volio")
 assert open("saved.planes", "rb").read() == open("crop.planes", "rb").read()

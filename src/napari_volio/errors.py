@@ -4,7 +4,6 @@ Most errors are also the built-in error that numpy, h5py or the system would rai
 so code that catches those goes on working. The functions at the end build errors in a uniform way.
 """
 
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -467,9 +466,11 @@ def reading_metadata(location: object, part: str = "") -> Iterator[None]:
     except VolioError:
         raise
     except OSError as error:
-        if isinstance(error.filename, str | os.PathLike):  # it may be a file beside or within
-            location = error.filename
-        raise MetadataError(f"Reading failed ({error.strerror or error})", location) from error
+        advice = ""
+        if error.filename is not None and str(error.filename) != str(location):
+            advice = f"The file in question is {error.filename}."
+        cause = f"Reading failed ({error.strerror or error})"
+        raise MetadataError(cause, location, advice) from error
 
 
 @contextmanager
