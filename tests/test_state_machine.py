@@ -13,6 +13,7 @@ import napari_volio as volio
 from napari_volio.export.destinations import base
 
 KINDS = {"create", "write", "export", "overwrite", "write back", "undo", "build"}
+TRIES = itertools.count()
 pytestmark = pytest.mark.filterwarnings("ignore::napari_volio.VolioWarning")
 
 
@@ -41,7 +42,9 @@ def with_each_fault(machine, operation):
                 assert outcome == "new" or operation.kind == "build", (kind, step)
             elif kind == "error" and operation.kind not in ("write", "undo"):
                 assert outcome == "old", (kind, step)
-            shutil.rmtree(folder)
+            # Not deleted, or the copy could get the inode by which a journal knows its own folder,
+            # and would then pass for the original with its file replaced.
+            folder.rename(folder.with_name(f"tried-{next(TRIES)}"))
             w.copy_tree(saved, folder)
 
 
