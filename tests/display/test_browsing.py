@@ -9,13 +9,11 @@ import psutil
 import pytest
 import writers as w
 import zarr
-from checks import finest, outer_edges
 
 import napari_volio as volio
 from napari_volio import Roi, cache, export_roi, open_ds
 from napari_volio.arrays.prefetch import PLANES_AHEAD, prefetcher
 from napari_volio.display import levels as display_levels
-from napari_volio.gui.layers.building import move_window
 from napari_volio.gui.layers.volumes import volume_of
 
 
@@ -166,19 +164,6 @@ def test_the_3d_view_of_a_large_flat_volume_is_rationed(tmp_path, model, drop, r
     with pytest.warns(volio.VolioWarning, match="middle 64 of 400"):
         model.dims.ndisplay = 3
     assert sum(label.endswith("/a") for label, _ in reads) <= 4 * 64
-
-
-def test_an_oversized_volume_opens_as_a_movable_window(tmp_path, model, drop, reads):
-    attrs = {"resolution": [4, 4, 4]}
-    w.empty_zarr(tmp_path / "a.zarr", "a", (100_000,) * 3, (64,) * 3, attrs=attrs)[5, 6, 7] = 9
-    with pytest.warns(volio.VolioWarning, match="window"):
-        (layer,) = drop(tmp_path / "a.zarr")
-    assert layer.name == "a (window)" and len(reads) < 5000
-    np.testing.assert_allclose(outer_edges(layer).mean(axis=0), 200_000, atol=256)
-    assert volume_of(layer)[0][20, 24, 28] == 9
-    move_window(layer, (0, 0, 0), model)
-    assert finest(layer)[5, 6, 7] == 9 and layer.translate.tolist() == [2, 2, 2]
-    assert volume_of(layer).roi == Roi((0, 0, 0), (400_000,) * 3)
 
 
 def test_a_level_that_covers_another_region_is_fitted(tmp_path, drop):

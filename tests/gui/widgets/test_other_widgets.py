@@ -122,16 +122,6 @@ def test_a_bad_path_is_a_notification(user, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::napari_volio.VolioWarning")
-def test_moving_the_window(user, tmp_path):
-    w.empty_zarr(tmp_path / "a.zarr", "a", (60_000, 60_000), (512, 512))[-1, -1] = 9
-    (layer,) = user.drop(tmp_path / "a.zarr")
-    controls = user.widget("Browse volumes").window_controls
-    for slider in controls.centre:
-        slider.value = 100
-    user.press(controls.move_button)
-    assert layer.get_value((59_999, 59_999), world=True) == 9
-
-
 def test_settings_change_only_when_asked(user):
     plugins = napari.settings.get_settings().plugins
     plugins.extension2reader = {"*.png": "napari"}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,6 @@ from napari_volio.arrays.info import Channel
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.datasets.overrides import Overrides
 from napari_volio.display.contrast import contrast_limits, slider_range
-from napari_volio.display.windows import needs_window, window_on
-from napari_volio.errors import warn
 from napari_volio.gui.layers.appearance import channel_color_options, label_options, layer_name
 from napari_volio.gui.layers.common_space import CommonSpace, with_implied_units
 from napari_volio.gui.layers.layer_source import (
@@ -95,62 +92,18 @@ def split_channels(volume: Multiscale) -> list[Multiscale]:
     return [volume.channel(index) for index in np.ndindex(*split_sizes)]
 
 
-def move_window(layer: Any, centre: Sequence[float], viewer: Any) -> None:
-    """Show another part of an oversized volume.
-
-    Parameters
-    ----------
-    layer
-        One of our layers that is a window. Any other is left as it is.
-    centre
-        The new middle along z, y and x, each as a fraction of the volume's length.
-    viewer
-        The viewer that holds the layer.
-    """
-    old = layer_source_of(layer)
-    if old is None or not old.is_window:
-        return
-    # The layer keeps its axes and its unit, whatever has joined the viewer since it was made.
-    space = CommonSpace.of(viewer)
-    space = replace(
-        space,
-        axes=frozenset(old.placement.axes),
-        length_unit=old.placement.units[-1] or space.length_unit,
-    )
-    new = LayerSource.create(old.volume, window_on(old.volume, centre), space, old.overrides)
-    # The layer is shifted, and not placed anew, since the user may have moved or scaled it.
-    voxels = (new.placement.translation - old.placement.translation) / old.placement.voxel_size
-    voxels_by_dimension = np.array(new.placement.along(new.axes[: layer.ndim], voxels, 0))
-
-    was_visible = layer.visible
-    layer.visible = False  # or napari would read a slice after each of these changes
-    layer.metadata[LAYER_SOURCE_KEY] = new
-    layer.data = new.lazy_data()
-    layer.translate = layer.translate + voxels_by_dimension * layer.scale
-    layer.visible = was_visible
-
-
 def _layers_of_volume(
     volume: Multiscale, space: CommonSpace, overrides: Overrides
 ) -> list[LayerData]:
-    if needs_window(volume):
-        warn(
-            "Only a window on the middle is shown, since no level is small enough to show whole",
-            volume[0].label,
-            "In Browse volumes you can move the window, or build a pyramid.",
-        )
     parts = split_channels(volume)
     layers: list[LayerData] = []
     for index, part in enumerate(parts):
-        displayed = window_on(part) if needs_window(part) else part
-        layer_source = LayerSource.create(part, displayed, space, overrides)
+        layer_source = LayerSource.create(part, space, overrides)
         channel = part.info.channels[0] if part.info.channels else Channel()
 
         name = layer_name(volume)
         if len(parts) > 1:
             name += " " + (channel.name or f"c{index}")
-        if layer_source.is_window:
-            name += " (window)"
 
         options = {"name": name, **_common_options(layer_source)}
         if part.info.is_labels:
@@ -159,7 +112,7 @@ def _layers_of_volume(
         else:
             kind = "image"
             options["rgb"] = part.info.rgb
-            options["contrast_limits"] = _first_contrast_limits(displayed)
+            options["contrast_limits"] = _first_contrast_limits(part)
             if not part.info.rgb:
                 options |= channel_color_options(channel, index, len(parts))
         layers.append((layer_source.lazy_data(), options, kind))

@@ -28,9 +28,7 @@ class LayerSource:
     Attributes
     ----------
     volume
-        The whole volume, in the file's own units.
-    displayed
-        The window on `volume` that the layer shows, or else `volume` itself.
+        The volume, in the file's own units.
     axes
         The name of each axis of the layer's data, which may have more axes than the volume.
     placement
@@ -42,21 +40,18 @@ class LayerSource:
     """
 
     volume: Multiscale
-    displayed: Multiscale
     axes: tuple[str, ...]
     placement: Placement
     levels: tuple[Source, ...]
     overrides: Overrides
 
     @classmethod
-    def create(
-        cls, volume: Multiscale, displayed: Multiscale, space: CommonSpace, overrides: Overrides
-    ) -> LayerSource:
+    def create(cls, volume: Multiscale, space: CommonSpace, overrides: Overrides) -> LayerSource:
         """Work out the axes, placement and levels of a layer. No voxels are read.
 
         Parameters
         ----------
-        volume, displayed, overrides
+        volume, overrides
             As the attributes.
         space
             The units and axes that the layer must share with the others.
@@ -66,7 +61,7 @@ class LayerSource:
         LayerSource
             Its axes are channels, then time and space, and last the colours of an RGB image.
         """
-        finest = displayed[0]
+        finest = volume[0]
         volume_axes = stored_axes(finest.channel_axes, finest.placement.axes)
         slider_count = finest.n_channel_dims - int(finest.info.rgb)
         slider_axes = volume_axes[:slider_count]
@@ -74,16 +69,11 @@ class LayerSource:
         placement = space.conform(finest.placement, has_channel_sliders=bool(slider_axes))
         axes = (*slider_axes, *placement.axes, *rgb_axes)
         levels = []
-        for level in display_levels(displayed):
+        for level in display_levels(volume):
             if level.dtype == bool:
                 level = Reinterpreted(level, "u1")
             levels.append(with_axes(level, volume_axes, axes))
-        return cls(volume, displayed, axes, placement, tuple(levels), overrides)
-
-    @property
-    def is_window(self) -> bool:
-        """Whether the layer shows only a part of the volume."""
-        return self.displayed is not self.volume
+        return cls(volume, axes, placement, tuple(levels), overrides)
 
     @property
     def dimensions(self) -> tuple[str, ...]:

@@ -46,8 +46,7 @@ def volume_of(layer: Any) -> Multiscale:
     Parameters
     ----------
     layer
-        Any Image or Labels layer. If it is a window on an oversized volume, and has not been
-        painted in, the result is the whole of that volume.
+        Any Image or Labels layer.
 
     Returns
     -------
@@ -62,12 +61,10 @@ def volume_of(layer: Any) -> Multiscale:
     ((0, 100), (40, 80))
     """
     data, state, kind = layer.as_layer_data_tuple()
-    return volume_from_layer_data(data, state, kind, beyond_window=True)
+    return volume_from_layer_data(data, state, kind)
 
 
-def volume_from_layer_data(
-    data: Any, state: Mapping[str, Any], kind: str, *, beyond_window: bool = False
-) -> Multiscale:
+def volume_from_layer_data(data: Any, state: Mapping[str, Any], kind: str) -> Multiscale:
     """Take a layer data tuple, which is what writers get, as a volume.
 
     Parameters
@@ -78,8 +75,6 @@ def volume_from_layer_data(
         The layer's settings.
     kind
         "image" or "labels".
-    beyond_window
-        For a window on an oversized volume, give the whole volume and not just the window.
 
     Returns
     -------
@@ -90,7 +85,7 @@ def volume_from_layer_data(
     levels = [_as_source(array) for array in arrays]
     layer_source = layer_source_in(state.get("metadata") or {})
     if layer_source is not None and _still_shows(layer_source, levels[0]):
-        volume = _volume_behind_our_layer(layer_source, levels[0], state, beyond_window)
+        volume = _volume_behind_our_layer(layer_source, levels[0], state)
     else:
         volume = _volume_from_arrays(levels, state, layer_source)
 
@@ -147,18 +142,14 @@ def _still_shows(layer_source: LayerSource, finest: Source) -> bool:
 
 
 def _volume_behind_our_layer(
-    layer_source: LayerSource, finest: Source, state: Mapping[str, Any], beyond_window: bool
+    layer_source: LayerSource, finest: Source, state: Mapping[str, Any]
 ) -> Multiscale:
-    displayed = layer_source.displayed[0]
+    volume = layer_source.volume
     if isinstance(finest, Painted):
         # Only the finest level has the strokes, so the coarser ones are left out.
-        volume_axes = stored_axes(displayed.channel_axes, displayed.placement.axes)
+        volume_axes = stored_axes(volume[0].channel_axes, volume[0].placement.axes)
         painted = with_axes(finest, layer_source.axes, volume_axes)
-        volume = Multiscale([displayed.replace(painted)])
-    elif beyond_window:
-        volume = layer_source.volume
-    else:
-        volume = layer_source.displayed
+        volume = Multiscale([volume[0].replace(painted)])
     return _moved_with_layer(volume, layer_source, state)
 
 
@@ -166,8 +157,7 @@ def _moved_with_layer(
     volume: Multiscale, layer_source: LayerSource, state: Mapping[str, Any]
 ) -> Multiscale:
     """Apply to `volume` whatever the user has changed about the layer's transforms."""
-    displayed = layer_source.displayed[0]
-    axes = displayed.placement.axes
+    axes = volume[0].placement.axes
     original = layer_source.placement.with_axes(axes)
     current = placement_of_layer(state, layer_source.dimensions).with_axes(axes)
     if _is_same_position(current, original):
@@ -176,10 +166,7 @@ def _moved_with_layer(
     # A Roi begins at the corner of voxel 0 in some formats, and at its centre in others.
     voxels_to_first_centre = (original.translation - original.offset) / original.voxel_size
     offset = current.translation - voxels_to_first_centre * current.voxel_size
-    moved = replace(current, offset=offset)
-    # The layer's transforms place its window, and the volume may begin before that.
-    voxels_before_window = (displayed.offset - volume[0].offset) / displayed.voxel_size
-    return volume.moved_to(moved.at(moved.offset - voxels_before_window * moved.voxel_size))
+    return volume.moved_to(replace(current, offset=offset))
 
 
 def _is_same_position(current: Placement, original: Placement) -> bool:

@@ -36,7 +36,7 @@ from napari_volio.gui.layers.building import MOST_LAYERS, build_layers
 from napari_volio.gui.layers.layer_list import add_layers
 from napari_volio.gui.layers.preparing import prepare_for_display
 from napari_volio.gui.messages import notifies_of_errors, show_info
-from napari_volio.gui.widgets.browser_tools import CacheControls, WindowControls
+from napari_volio.gui.widgets.cache_controls import CacheControls
 from napari_volio.gui.widgets.container_tree import ContainerTree, EntryItem
 from napari_volio.gui.widgets.controls import (
     SPACING,
@@ -79,7 +79,7 @@ class Browser(QScrollArea):
         The overrides of its geometry.
     pyramid_place
         Where a built pyramid goes.
-    add_button, build_button, prefer_button, window_controls, cache_controls, job
+    add_button, build_button, prefer_button, cache_controls, job
         The other controls.
     """
 
@@ -188,7 +188,6 @@ class Browser(QScrollArea):
         self.pyramid_place = ComboBox(
             choices=[("beside the source", "beside"), ("in the cache folder", "cache")]
         )
-        self.window_controls = WindowControls(self._viewer)
         self.cache_controls = CacheControls()
         self.prefer_button = button(
             "Make Volio the default reader", _become_default_reader, "Drops then skip the chooser"
@@ -221,13 +220,12 @@ class Browser(QScrollArea):
         part = column([self.kind, self.level, self.crop, self.crop_in])
         geometry = column([self.voxel_size, self.offset, self.unit, self.axes])
         building = row([self.build_button, self.pyramid_place])
-        large_volumes = column([building, self.window_controls], labels=False)
         settings = column([self.cache_controls, self.prefer_button], labels=False)
         sections = [
             folded("Crop, level and type", part),
             folded("Override geometry", geometry),
             self.add_button,
-            folded("Large volumes", large_volumes),
+            folded("Large volumes", building),
             folded("Settings", settings),
         ]
         return column(sections, labels=False)
