@@ -3,12 +3,13 @@ import os
 os.environ["NAPARI_CONFIG"] = ""  # keeps napari from loading or saving the user's settings
 
 import pytest
+from gating import Gate
 from hypothesis import HealthCheck, settings
 from napari.components import ViewerModel
 from napari.plugins import _initialize_plugins
 
 from napari_volio import cache
-from napari_volio.arrays.prefetch import prefetcher
+from napari_volio.arrays.scheduler import scheduler
 from napari_volio.arrays.sources.chunked import Chunked
 
 settings.register_profile(
@@ -31,7 +32,7 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("VOLIO_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     budget = cache.budget
     yield
-    prefetcher().wait_until_idle()
+    scheduler().wait_until_idle()
     cache.budget = budget
     cache.clear()
 
@@ -71,3 +72,11 @@ def reads(monkeypatch):
 
     monkeypatch.setattr(Chunked, "_fetch", counted)
     return seen
+
+
+@pytest.fixture
+def gate(monkeypatch, reads):
+    """Holds loads back. They show in `reads` once they have passed it."""
+    gate = Gate(monkeypatch)
+    yield gate
+    gate.open()

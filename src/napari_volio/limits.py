@@ -37,5 +37,8 @@ NODES = 100_000
 # The number of blocks in a KLB file, whose header has an offset for each.
 KLB_BLOCKS = 2**27
 
+# The stored voxels that one read of a layer's computed level may need, once they are decoded.
+COMPUTED_READ_BYTES = 32 * GIB
+
 # The size of a region that is checked out for editing, which is held in memory.
 CHECKOUT_BYTES = 1 * GIB

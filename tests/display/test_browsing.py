@@ -12,13 +12,13 @@ import zarr
 
 import napari_volio as volio
 from napari_volio import Roi, cache, export_roi, open_ds
-from napari_volio.arrays.prefetch import PLANES_AHEAD, prefetcher
-from napari_volio.display import levels as display_levels
+from napari_volio.arrays.scheduler import scheduler
+from napari_volio.display.ahead import PLANES_AHEAD
 from napari_volio.gui.layers.volumes import volume_of
 
 
 def settle(reads):
-    prefetcher().wait_until_idle()
+    scheduler().wait_until_idle()
     reads.clear()
 
 
@@ -49,7 +49,7 @@ def test_a_slider_step_reads_its_plane_and_a_little_ahead(tmp_path, model, drop,
     model.dims.set_current_step(0, 5)
     settle(reads)
     model.dims.set_current_step(0, 6)
-    prefetcher().wait_until_idle()
+    scheduler().wait_until_idle()
     assert sorted(index[:2] for _, index in reads) == [
         (c, z) for c in (0, 1) for z in range(6, 7 + PLANES_AHEAD)
     ]
@@ -62,7 +62,7 @@ def test_steps_within_a_chunk_read_nothing_and_the_next_is_ready(tmp_path, model
     settle(reads)
     for z in range(3, 17):
         model.dims.set_current_step(0, z)
-    prefetcher().wait_until_idle()
+    scheduler().wait_until_idle()
     assert {index[0] for _, index in reads} <= {2}
 
 
@@ -113,7 +113,7 @@ def test_memory_and_open_files_level_off(tmp_path, model, drop):
         for z in range(0, 16, 2):
             model.dims.set_current_step(0, z)
         model.layers.clear()
-        prefetcher().wait_until_idle()
+        scheduler().wait_until_idle()
         if turn in (3, 19):
             gc.collect()
             used.append((cache.used, len(psutil.Process().open_files())))
@@ -154,16 +154,6 @@ def test_computed_levels_are_for_display_and_hear_of_writes(tmp_path, model, dro
     source = open_ds(path, mode="r+")
     source[source.roi] = 200
     assert (np.asarray(layer.data[2]) == 200).all()
-
-
-def test_the_3d_view_of_a_large_flat_volume_is_rationed(tmp_path, model, drop, reads, monkeypatch):
-    monkeypatch.setattr(display_levels, "_MOST_DECODED_BYTES_3D", 2**21)
-    w.empty_zarr(tmp_path / "a.zarr", "a", (400, 8, 4096), (1, 8, 4096))
-    drop(tmp_path / "a.zarr")
-    settle(reads)
-    with pytest.warns(volio.VolioWarning, match="middle 64 of 400"):
-        model.dims.ndisplay = 3
-    assert sum(label.endswith("/a") for label, _ in reads) <= 4 * 64
 
 
 def test_a_level_that_covers_another_region_is_fitted(tmp_path, drop):

@@ -25,7 +25,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
 
 import napari_volio as volio
-from napari_volio.arrays.prefetch import prefetcher
+from napari_volio.arrays.scheduler import scheduler
 from napari_volio.formats.registry import FORMATS, format_of
 
 WRITABLE = [
@@ -87,7 +87,7 @@ def test_a_drop_is_lazy_exact_and_changes_nothing(case, drop):
     assert dask.is_dask_collection(finest(layer)) and layer.axis_labels == ("z", "y", "x")
     np.testing.assert_array_equal(finest(layer), DATA)
     assert w.snapshot(folder) == before
-    prefetcher().wait_until_idle()
+    scheduler().wait_until_idle()
     held = [
         file.path for file in psutil.Process().open_files() if file.path.startswith(str(folder))
     ]

@@ -218,3 +218,11 @@ def write_bdv(folder, views, affines, voxel_size="1 1 1", factors=((1, 1, 1),), 
         encoding="utf-8",
     )
     return folder / "set.xml"
+
+
+def write_pyramid(path, levels, factors, chunks, offsets=None):
+    for number, (voxels, factor) in enumerate(zip(levels, factors, strict=True)):
+        offset = offsets[number] if offsets else [0] * len(factor)
+        attrs = {"resolution": list(factor), "offset": list(offset)}
+        write_zarr(path, f"s{number}", voxels, attrs, chunks=chunks)
+    return path

@@ -133,6 +133,22 @@ def overlap(a: Box, b: Box) -> Box | None:
     return box if all(span.start < span.stop for span in box) else None
 
 
+def covers(outer: Box, inner: Box) -> bool:
+    """Tell whether one box lies wholly within another.
+
+    Parameters
+    ----------
+    outer, inner
+        With the same number of axes.
+
+    Returns
+    -------
+    bool
+        False if `inner` is empty.
+    """
+    return overlap(outer, inner) == inner
+
+
 def with_span(box: Box, axis: int, start: int, stop: int) -> Box:
     """Change a box along one axis.
 
@@ -236,6 +252,23 @@ def cell_boxes(shape: Shape, cell: Shape) -> Iterator[Box]:
         yield cell_box(index, cell, shape)
 
 
+def cells_under(box: Box, cell: Shape) -> Box:
+    """Find the cells of a grid that a box touches.
+
+    Parameters
+    ----------
+    box, cell
+        A box that is not empty, and the shape of a cell.
+
+    Returns
+    -------
+    Box
+        Counted in cells, and not in voxels.
+    """
+    pairs = zip(box, cell, strict=True)
+    return tuple(slice(span.start // step, (span.stop - 1) // step + 1) for span, step in pairs)
+
+
 def cells_touched(box: Box, cell: Shape) -> int:
     """Count the cells that a box reaches into.
 
@@ -248,8 +281,7 @@ def cells_touched(box: Box, cell: Shape) -> int:
     -------
     int
     """
-    pairs = zip(box, cell, strict=True)
-    return math.prod((span.stop - 1) // step - span.start // step + 1 for span, step in pairs)
+    return math.prod(shape_of(cells_under(box, cell)))
 
 
 def cut_into_cells(box: Box, cell: Shape) -> Iterator[tuple[Index, Box, Box]]:

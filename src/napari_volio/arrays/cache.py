@@ -6,17 +6,19 @@ import os
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import psutil
 from numpy.typing import NDArray
 
-from napari_volio.arrays.boxes import Index
+from napari_volio.arrays.boxes import Box, Index
 from napari_volio.errors import OptionError, warn
 from napari_volio.limits import GIB, MIB
 from napari_volio.storage.forks import after_fork
 
 _ENTRY_OVERHEAD_BYTES = 512
+_MOST_PINNED_SHARE = 0.75  # of the budget, so that chunks can still come and go
 
 
 def _default_budget() -> int:
@@ -34,13 +36,36 @@ def _bytes_held(chunk: NDArray[Any]) -> int:
     return _ENTRY_OVERHEAD_BYTES + chunk.nbytes
 
 
+@dataclass
+class ChunkSet:
+    """Some chunks, whether or not the cache holds them.
+
+    Attributes
+    ----------
+    boxes
+        By the number of each dataset, as for `ChunkCache.find`: boxes in its grid of chunks.
+    nbytes
+        The size of all the chunks, once they are decoded.
+    """
+
+    boxes: dict[int, list[Box]] = field(default_factory=dict)
+    nbytes: int = 0
+
+    def __contains__(self, key: tuple[int, Index]) -> bool:
+        owner, index = key
+        for box in self.boxes.get(owner, ()):
+            if all(span.start <= at < span.stop for at, span in zip(index, box, strict=True)):
+                return True
+        return False
+
+
 class ChunkCache:
     """The decoded chunks that are kept in memory. Use the one instance, `napari_volio.cache`.
 
     All open volumes share it, whatever their format. napari's layers and `Array.to_dask` read
     through it, while `Array.to_ndarray` always reads from storage. When it is full, the chunks that
-    were used longest ago are dropped. A write through napari-volio drops the chunks that it
-    changes, for every open view in the same process.
+    were used longest ago are dropped, apart from those on screen. A write through napari-volio
+    drops the chunks that it changes, for every open view in the same process.
 
     `budget`, `used` and `clear` are for users. The other methods are for code that reads chunks.
 
@@ -75,6 +100,7 @@ class ChunkCache:
         self._chunks: OrderedDict[tuple[int, Index], NDArray[Any]] = OrderedDict()
         self._indices_by_owner: dict[int, set[Index]] = {}
         self._released_owners: deque[int] = deque()  # their chunks go at the next `_trim`
+        self._pinned: dict[int, ChunkSet] = {}
         self._used = 0
 
     @property
@@ -181,6 +207,33 @@ class ChunkCache:
             finally:
                 self._lock.release()
 
+    def pin(self, holder: int, chunks: ChunkSet) -> None:
+        """Keep the chunks on screen while others are dropped, unless they would fill the budget.
+
+        Parameters
+        ----------
+        holder
+            A number that stands for one layer. What it has pinned before is unpinned.
+        chunks
+            They need not have been loaded yet.
+        """
+        self.unpin(holder)
+        if self._pinned_bytes() + chunks.nbytes <= _MOST_PINNED_SHARE * self._budget:
+            self._pinned[holder] = chunks
+
+    def unpin(self, holder: int) -> None:
+        """Undo `pin`. Like `release`, this never waits.
+
+        Parameters
+        ----------
+        holder
+            As for `pin`.
+        """
+        self._pinned.pop(holder, None)
+
+    def _pinned_bytes(self) -> int:
+        return sum(chunks.nbytes for chunks in list(self._pinned.values()))
+
     def _remove(self, owner: int, index: Index) -> None:
         chunk = self._chunks.pop((owner, index), None)
         if chunk is not None:
@@ -193,9 +246,14 @@ class ChunkCache:
             owner = self._released_owners.popleft()
             for index in self._indices_by_owner.pop(owner, ()):
                 self._used -= _bytes_held(self._chunks.pop((owner, index)))
+        reprieves = len(self._chunks)  # if only pinned chunks are left, the budget still holds
         while self._used > self._budget:
             oldest = next(iter(self._chunks))
-            self._remove(*oldest)
+            if reprieves and any(oldest in chunks for chunks in list(self._pinned.values())):
+                reprieves -= 1
+                self._chunks.move_to_end(oldest)
+            else:
+                self._remove(*oldest)
 
 
 cache = ChunkCache(_default_budget())

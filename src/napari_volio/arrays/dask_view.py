@@ -18,7 +18,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from napari_volio.arrays.boxes import Box, Shape, parse_key, shape_of, whole_box
-from napari_volio.arrays.prefetch import prefetcher
 from napari_volio.arrays.sources.base import Source, Voxels
 from napari_volio.arrays.sources.strokes import (
     parse_points,
@@ -237,7 +236,7 @@ class DaskView(da.Array):
         selection = self._direct
         if selection is None:
             return np.asarray(super().compute(), dtype)  # type: ignore[no-untyped-call]
-        block = prefetcher().read(selection.source, selection.box)
+        block = selection.source.read(selection.box, cached=True)
         return np.asarray(block.reshape(selection.shape), dtype)
 
     def compute(self, **kwargs: Any) -> Any:

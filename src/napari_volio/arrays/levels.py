@@ -14,14 +14,18 @@ from napari_volio.arrays.array import Array
 from napari_volio.arrays.boxes import (
     Box,
     Index,
+    box_at,
     ceil_divide,
     cell_box,
+    cells_under,
     cut_into_cells,
+    multiply,
     overlap,
     relative_to,
     shape_of,
     shifted,
     start_of,
+    whole_box,
 )
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.sources.base import Voxels
@@ -323,9 +327,10 @@ class Recomputed(Computed):
         super().__init__(finer.source, coarser.shape, coarser.source.chunks)
 
     def decoded_bytes(self, box: Box) -> int:
-        per_axis = zip(box, self.step.factors, strict=True)
-        in_base = tuple(slice(span.start * factor, span.stop * factor) for span, factor in per_axis)
-        return self.base.decoded_bytes(in_base)
+        cells = cells_under(box, self.chunks)  # each chunk is computed whole
+        cell = multiply(self.chunks, self.step.factors)
+        in_base = box_at(multiply(start_of(cells), cell), multiply(shape_of(cells), cell))
+        return self.base.decoded_bytes(overlap(in_base, whole_box(self.base.shape)) or in_base)
 
     def load(self, indices: Sequence[Index]) -> Iterator[Voxels]:
         for index in indices:

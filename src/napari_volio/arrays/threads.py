@@ -2,9 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextvars import copy_context
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 
 from napari_volio.storage.forks import per_process
 from napari_volio.storage.interrupts import interrupts_deferred
@@ -21,10 +22,28 @@ def _usable_cores() -> int:
 CORES = _usable_cores()
 REMOTE_REQUESTS = 16  # how many requests one read may have waiting for a server
 
+_most_workers: ContextVar[int | None] = ContextVar("most_workers", default=None)
+
 
 @per_process
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(CORES, REMOTE_REQUESTS), thread_name_prefix="volio")
+
+
+@contextmanager
+def limited_to(workers: int | None) -> Iterator[None]:
+    """Have every `run_all` within a block use no more than so many threads.
+
+    Parameters
+    ----------
+    workers
+        It includes the calling thread. None is no limit.
+    """
+    token = _most_workers.set(workers)
+    try:
+        yield
+    finally:
+        _most_workers.reset(token)
 
 
 def run_all(tasks: Sequence[Task], workers: int = CORES) -> None:
@@ -56,7 +75,7 @@ def run_all(tasks: Sequence[Task], workers: int = CORES) -> None:
         finally:
             queue.clear()  # after an error, this stops the other threads
 
-    extra_threads = min(workers, len(tasks)) - 1
+    extra_threads = min(workers, _most_workers.get() or workers, len(tasks)) - 1
     futures: list[Future[None]] = []
     try:
         if extra_threads > 0:

@@ -17,7 +17,7 @@ from napari_volio.arrays.boxes import Box, whole_box
 from napari_volio.arrays.info import Origin
 from napari_volio.arrays.levels import Patch, Recomputed, holds_ids, patches_for_levels
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.sources.base import Overlay, Source, Voxels, Write, write_all
+from napari_volio.arrays.sources.base import Overlay, Peek, Source, Voxels, Write, write_all
 from napari_volio.arrays.sources.stored import Stored, verify_leaves
 from napari_volio.arrays.threads import Task
 from napari_volio.datasets import source_state
@@ -229,6 +229,10 @@ class _Verdict:
         """Count the pyramid as outdated if its source has been made anew since it was opened."""
         first_voxel = whole_box([1] * len(self._coarsest.shape))
         verify_leaves(self._coarsest.source, first_voxel)
+        self.check_replacements()
+
+    def check_replacements(self) -> None:
+        """Do so only if this is known already, without asking a disk or a server."""
         if self._count_replacements() != self._replacements:
             self.is_current = False
 
@@ -292,9 +296,16 @@ class _BuiltLevel(Overlay):
             raise ConflictError("The pyramid is out of date", self.location, "Build it again.")
         self.computed.read_into(box, out, cached)
 
+    @property
+    def _in_use(self) -> Source:
+        return self.computed if self._is_outdated else self.base
+
+    def peek_into(self, box: Box, out: Voxels, peek: Peek) -> None:
+        self.verdict.check_replacements()
+        self._in_use.peek_into(box, out, peek)
+
     def decoded_bytes(self, box: Box) -> int:
-        source = self.computed if self._is_outdated else self.base
-        return source.decoded_bytes(box)
+        return self._in_use.decoded_bytes(box)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """What to show of a volume, worked out without napari.
 
-This folder chooses the levels, the window and the contrast limits that keep a layer quick however
-large its volume is, and makes thumbnails. Nothing here imports napari or Qt: turning these choices
-into layers is the job of `gui.layers`. Start reading at `levels.display_levels`.
+`levels` gives a layer its levels, and `views` chooses which voxels of them are drawn for what the
+user is looking at. A `viewport.Viewport` then keeps the picture sharpening as chunks arrive: start
+reading there. This folder also estimates contrast limits and makes thumbnails. Nothing here imports
+napari or Qt, which is the job of `gui.layers` and `gui.drawing`.
 """

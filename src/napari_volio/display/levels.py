@@ -1,52 +1,141 @@
-"""The levels that a layer shows, such that no slice hangs or exhausts memory.
+"""The levels that a layer has, and where each of them lies over level 0.
 
-napari reads a whole plane of the coarsest level at each step of a slider, and all of that level
-for the 3D view. Where a file's own coarsest level is too large for that, coarser ones are computed.
+A layer needs a level that is small enough to be drawn whole, even in 3D. Where a file's own
+coarsest level is too large for that, coarser ones are computed.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+from napari_volio import limits
 from napari_volio.arrays.array import Array
-from napari_volio.arrays.boxes import (
-    Box,
-    Shape,
-    relative_to,
-    shape_of,
-    start_of,
-    whole_box,
-    with_span,
-)
+from napari_volio.arrays.boxes import Box, Shape, overlap, whole_box
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.arrays.sources.base import Overlay, Source, Voxels
 from napari_volio.arrays.sources.downsample import Downsampled
-from napari_volio.arrays.sources.views import window
+from napari_volio.arrays.sources.views import Reinterpreted, window, with_axes
 from napari_volio.arrays.threads import Task
-from napari_volio.errors import warn
-from napari_volio.geometry.rounding import count_voxels
-from napari_volio.limits import GIB
+from napari_volio.errors import LimitError
+from napari_volio.geometry.rounding import TOLERANCE, count_voxels
+from napari_volio.storage.forks import cached_property
 
 # The longest side of a texture that we count on a graphics driver to take.
 TEXTURE_SIDE_3D = 2048
 TEXTURE_SIDE_2D = 16384
 # The most memory that the coarsest level may take in one view.
-_COARSEST_LEVEL_BYTES = 1 * GIB
-# The most stored data that is decoded to compute the 3D view.
-_MOST_DECODED_BYTES_3D = 4 * GIB
+COARSEST_LEVEL_BYTES = 1 * limits.GIB
 
 
-def display_levels(volume: Multiscale) -> list[Source]:
+@dataclass(frozen=True, eq=False)
+class Level:
+    """One level of a layer.
+
+    Attributes
+    ----------
+    number
+        0 is the finest.
+    source
+        Its voxels, which are what is drawn.
+    factors
+        The size of a voxel along each axis, in voxels of level 0. They need not be whole.
+    shift
+        Where the level begins along each axis, in voxels of level 0 from that level's corner.
+    data
+        The voxels for `layer.data`. They are cropped or padded to cover level 0, since that is
+        what napari and scripts assume of a layer's levels.
+    finest_shape
+        The shape of level 0.
+    is_computed
+        Whether it is made from a finer level as it is read, because the file has none so coarse.
+    """
+
+    number: int
+    source: Source
+    factors: tuple[float, ...]
+    shift: tuple[float, ...]
+    data: Source
+    finest_shape: Shape
+    is_computed: bool = False
+
+    @cached_property
+    def is_remote(self) -> bool:
+        """Whether its voxels come from a server."""
+        return self.source.is_remote
+
+    @cached_property
+    def extent(self) -> Box:
+        """Those of its voxels that lie over level 0."""
+        over_finest = self.box_over(whole_box(self.finest_shape))
+        return overlap(over_finest, whole_box(self.source.shape)) or whole_box(
+            [0] * len(self.shift)
+        )
+
+    def box_over(self, box: Box) -> Box:
+        """Find the voxels of this level that hold some voxels of level 0.
+
+        Parameters
+        ----------
+        box
+            A box of level 0. A voxel is held by the one that its centre lies in.
+
+        Returns
+        -------
+        Box
+            It reaches outside this level where that does not cover level 0.
+        """
+        spans = []
+        for span, factor, shift in zip(box, self.factors, self.shift, strict=True):
+            first = math.floor((span.start + 0.5 - shift) / factor + TOLERANCE)
+            last = math.floor((span.stop - 0.5 - shift) / factor + TOLERANCE)
+            spans.append(slice(first, last + 1))
+        return tuple(spans)
+
+    def for_layer(self, axes: Sequence[str], layer_axes: Sequence[str]) -> Level:
+        """Give this level a layer's axes, and a type that can be drawn.
+
+        Parameters
+        ----------
+        axes, layer_axes
+            The names of the axes that it has, and of those that it gets.
+
+        Returns
+        -------
+        Level
+            Booleans become bytes.
+        """
+
+        def converted(source: Source) -> Source:
+            if source.dtype == bool:
+                source = Reinterpreted(source, "u1")
+            return with_axes(source, axes, layer_axes)
+
+        factors = dict(zip(axes, self.factors, strict=True))
+        shift = dict(zip(axes, self.shift, strict=True))
+        finest_shape = dict(zip(axes, self.finest_shape, strict=True))
+        return replace(
+            self,
+            source=converted(self.source),
+            factors=tuple(factors.get(axis, 1.0) for axis in layer_axes),
+            shift=tuple(shift.get(axis, 0.0) for axis in layer_axes),
+            data=converted(self.data),
+            finest_shape=tuple(finest_shape.get(axis, 1) for axis in layer_axes),
+        )
+
+
+def display_levels(volume: Multiscale) -> list[Level]:
     """Choose the levels of a volume's layer. No voxels are read.
 
     Parameters
     ----------
     volume
-        The volume, or the window on it that is shown.
+        With the levels that it has stored.
 
     Returns
     -------
-    list of Source
+    list of Level
         From finest to coarsest: the stored levels, and then as many computed ones as napari needs.
 
     Examples
@@ -54,45 +143,65 @@ def display_levels(volume: Multiscale) -> list[Source]:
     >>> import numpy as np
     >>> from napari_volio import Roi
     >>> wide = Array(np.zeros((2, 8, 5000), "uint8"), Roi((0, 0, 0), (2, 8, 5000)), (1, 1, 1))
-    >>> [level.shape for level in display_levels(Multiscale([wide]))]
+    >>> [level.data.shape for level in display_levels(Multiscale([wide]))]
     [(2, 8, 5000), (2, 4, 2500), (2, 2, 1250)]
     """
     finest = volume[0]
-    levels = _stored_levels(volume)
+    stored = _stored_levels(volume)
+    levels = [_placed_over(finest, level, number) for number, level in enumerate(stored)]
+    # What is computed covers level 0, even if the coarsest stored level covers more or less.
+    finer = _placed_over(finest, _fitted(finest, stored[-1]), len(levels) - 1)
     while _needs_coarser_level(finest, levels):
-        factors = _next_factors(finest, levels[-1].shape)
-        levels.append(Downsampled(levels[-1], factors, bool(volume.info.is_labels)))
-    if isinstance(levels[-1], Downsampled):
-        levels[-1] = _BudgetedLevel(levels[-1], finest.label)
+        step = _next_factors(finest, finer.source.shape)
+        source = Downsampled(finer.source, step, bool(volume.info.is_labels))
+        factors = tuple(a * b for a, b in zip(finer.factors, step, strict=True))
+        data = _Bounded(source, finest.label)
+        finer = Level(
+            len(levels), source, factors, finer.shift, data, finest.shape, is_computed=True
+        )
+        levels.append(finer)
     return levels
 
 
-def is_stack(array: Array) -> bool:
-    """Tell whether an array has depth, as opposed to being a picture or a movie of pictures.
-
-    Parameters
-    ----------
-    array
-        One level of a volume.
-
-    Returns
-    -------
-    bool
-        Whether the axis before y is one of space, and has more than one plane.
-    """
+def _is_stack(array: Array) -> bool:
+    """Tell whether an array has depth, as opposed to being a picture or a movie of pictures."""
     axes = array.placement.axes
     return len(axes) >= 3 and axes[-3] != "t" and array.shape[-3] > 1
 
 
-def _stored_levels(volume: Multiscale) -> list[Source]:
-    """Crop or pad each level to cover just level 0, since napari stretches it over that."""
+def _stored_levels(volume: Multiscale) -> list[Array]:
+    """Leave out each level that is not smaller than the one before, since napari refuses it."""
     finest = volume[0]
-    levels = [finest.source]
+    levels = [finest]
     for level in volume.levels[1:]:
-        fitted = window(level.source, _box_covering(finest, level))
-        if _is_smaller(fitted.shape, levels[-1].shape):  # napari refuses any other
-            levels.append(fitted)
+        if _is_smaller(_fitted(finest, level).shape, _fitted(finest, levels[-1]).shape):
+            levels.append(level)
     return levels
+
+
+def _fitted(finest: Array, level: Array) -> Array:
+    """Crop or pad a level to cover just level 0."""
+    if level is finest:
+        return level
+    box = _box_covering(finest, level)
+    placement = level.placement.at(level.roi_of(box).begin)
+    return level.replace(window(level.source, box), placement)
+
+
+def _placed_over(finest: Array, level: Array, number: int) -> Level:
+    factors = level.voxel_size / finest.voxel_size
+    # A translation is the centre of the first voxel, whichever convention the file follows.
+    centre = (level.placement.translation - finest.placement.translation) / finest.voxel_size
+    shift = centre + 0.5 - factors / 2
+    channels = finest.n_channel_dims
+    return Level(
+        number,
+        level.source,
+        factors=(1.0,) * channels + tuple(map(float, factors)),
+        shift=(0.0,) * channels + tuple(map(float, shift)),
+        data=_fitted(finest, level).source,
+        finest_shape=finest.shape,
+    )
 
 
 def _is_smaller(shape: Shape, other: Shape) -> bool:
@@ -123,16 +232,16 @@ def _has_3d_view(finest: Array) -> bool:
     return len(finest.placement.axes) > 2 or channel_sliders > 0
 
 
-def _needs_coarser_level(finest: Array, levels: list[Source]) -> bool:
+def _needs_coarser_level(finest: Array, levels: list[Level]) -> bool:
     """Tell whether the last of `levels` is too large for memory or for a texture."""
-    shape = levels[-1].shape
+    shape = levels[-1].data.shape
     has_3d_view = _has_3d_view(finest)
     viewed_shape = shape[-3:] if has_3d_view else shape[-2:]
-    if math.prod(viewed_shape) * finest.dtype.itemsize > _COARSEST_LEVEL_BYTES:
+    if math.prod(viewed_shape) * finest.dtype.itemsize > COARSEST_LEVEL_BYTES:
         return True
     # napari itself thins out a single level that is beyond the limit for 3D. That will do for a
     # movie or for channels, which are seldom looked at in 3D.
-    if has_3d_view and (len(levels) > 1 or is_stack(finest)):
+    if has_3d_view and (len(levels) > 1 or _is_stack(finest)):
         return max(shape[-3:]) > TEXTURE_SIDE_3D
     return max(shape[-2:]) > TEXTURE_SIDE_2D
 
@@ -150,8 +259,8 @@ def _next_factors(finest: Array, shape: Shape) -> Shape:
     return tuple(factors)
 
 
-class _BudgetedLevel(Overlay):
-    """The coarsest computed level. The 3D view asks for all of it, and gets what is affordable."""
+class _Bounded(Overlay):
+    """A computed level as scripts see it. A read is exact, or else is refused at once."""
 
     why_read_only = Downsampled.why_read_only
 
@@ -160,24 +269,12 @@ class _BudgetedLevel(Overlay):
         self._volume_label = volume_label
 
     def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
-        affordable = self._affordable_part(box)
-        target = out[relative_to(affordable, start_of(box))]
-        return [lambda: self.base.read_into(affordable, target, cached)]
-
-    def _affordable_part(self, box: Box) -> Box:
-        """Return `box`, or with a warning only its middle planes."""
         cost = self.base.decoded_bytes(box)
-        if cost <= _MOST_DECODED_BYTES_3D or self.ndim < 3:
-            return box
-        depth = shape_of(box)[-3]
-        if depth <= 1:
-            return box
-        kept = max(1, depth * _MOST_DECODED_BYTES_3D // cost)
-        start = box[-3].start + (depth - kept) // 2
-        warn(
-            f"Only the middle {kept} of {depth} planes are shown, "
-            "since no level is small enough for this view",
-            self._volume_label,
-            "Build its pyramid in Browse volumes.",
-        )
-        return with_span(box, self.ndim - 3, start, start + kept)
+        if cost > limits.COMPUTED_READ_BYTES:
+            raise LimitError(
+                f"This part of a computed level needs {cost // limits.GIB:,} GiB of stored voxels, "
+                f"and the limit is {limits.COMPUTED_READ_BYTES // limits.GIB} GiB",
+                self._volume_label,
+                "Read a smaller part, or build the pyramid.",
+            )
+        return super().read_tasks(box, out, cached)

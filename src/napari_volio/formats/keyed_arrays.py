@@ -189,6 +189,10 @@ class InStore(Stored):
         if self.folder is None:
             self.why_read_only = f"The array is in {found.store.kind}, and cannot be written"
 
+    @property
+    def is_remote(self) -> bool:
+        return self.chunk_store.is_remote
+
     @abstractmethod
     def key(self, index: Index) -> str:
         """Name a chunk or shard.

@@ -61,7 +61,7 @@ class User:
 
         asked, timer = len(self.questions), QTimer(interval=20, timeout=reply)
         timer.start()
-        button.native.click()
+        getattr(button, "native", button).click()
         timer.stop()
         assert len(self.questions) == asked + bool(answer), self.notifications
         if job is not None:
@@ -80,3 +80,11 @@ def user(qtbot):
     viewer.close()
     settings.experimental.async_ = False
     settings.plugins.extension2reader = {}
+
+
+@pytest.fixture(params=[False, True], ids=["sync", "async"])
+def either_slicing(request):
+    experimental = napari.settings.get_settings().experimental
+    experimental.async_ = request.param
+    yield
+    experimental.async_ = False

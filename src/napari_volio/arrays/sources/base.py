@@ -2,7 +2,7 @@
 
 A `Leaf` holds or computes voxels. Any other `Source` is a view, which only says which part of
 which leaf belongs where. So one read runs the chunks of all its leaves in parallel, and writes
-and prefetching pass through every view without code of their own.
+and peeks pass through every view without code of their own.
 
 Every source knows its `inputs`. Whatever must reach all the data under a source walks them.
 """
@@ -12,6 +12,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ from napari_volio.arrays.boxes import (
     shifted,
     whole_box,
 )
+from napari_volio.arrays.cache import ChunkSet
 from napari_volio.arrays.sources.identity import PlacementGuard
 from napari_volio.arrays.threads import CORES, Task, run_all
 from napari_volio.errors import ConflictError, OptionError, ReadOnlyError, RoiError, VolioError
@@ -71,6 +73,22 @@ class Write(NamedTuple):
     source: Source
     box: Box
     values: ArrayLike
+
+
+@dataclass
+class Peek:
+    """What a look into the cache has found out.
+
+    Attributes
+    ----------
+    missing
+        The parts of the caller's array that could not be filled. They are numpy views of it.
+    chunks
+        All the chunks that were looked for.
+    """
+
+    missing: list[Voxels] = field(default_factory=list)
+    chunks: ChunkSet = field(default_factory=ChunkSet)
 
 
 class Source(ABC):
@@ -151,6 +169,11 @@ class Source(ABC):
     def inputs(self) -> Sequence[Source]:
         """The sources that this one is made from, as far as they have been opened."""
         return ()
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether reading it means waiting for a server."""
+        return any(source.is_remote for source in self.inputs)
 
     def walk(self) -> Iterator[Source]:
         """Go through everything that this source is made from.
@@ -261,6 +284,19 @@ class Source(ABC):
         location = next(leaf.location for leaf in leaves if leaf.replacements)
         raise ConflictError("The dataset keeps being replaced while it is read", location)
 
+    def peek_into(self, box: Box, out: Voxels, peek: Peek) -> None:
+        """Fill in the voxels that are in memory. `peeking.peek` is the way to call this.
+
+        Parameters
+        ----------
+        box, out
+            As for `read_into`.
+        peek
+            What is missing is added to it.
+        """
+        for piece in self.pieces(box, out):
+            piece.leaf.peek_into(piece.box, piece.values, peek)
+
     def write(self, box: Box, values: ArrayLike) -> None:
         """Store voxels. This raises what `write_all` does.
 
@@ -359,20 +395,8 @@ class Leaf(Source):
         """
         raise ReadOnlyError(self.why_read_only or "This volume cannot be written", self.location)
 
-    def prefetch_tasks(self, box: Box) -> list[Task]:
-        """Plan to bring a box into the cache.
-
-        Parameters
-        ----------
-        box
-            What will probably be read soon.
-
-        Returns
-        -------
-        list of Task
-            Small jobs, any of which may be dropped. Empty for a leaf that does not use the cache.
-        """
-        return []
+    def peek_into(self, box: Box, out: Voxels, peek: Peek) -> None:
+        peek.missing.append(out)  # unless a subclass keeps voxels in memory
 
     def occupied(self) -> Iterator[Box]:
         """Guess where a sparse volume has data, without reading voxels.
@@ -413,17 +437,11 @@ class Overlay(Wrapper, Leaf):
     """A wrapper on its base's grid that steps into reads or writes, to change their result.
 
     Unlike a view, it is a leaf, and reads or writes its base itself. A subclass overrides
-    `read_tasks` or `write_tasks`.
+    `read_tasks` or `write_tasks`, and `peek_into` if it can be shown from the cache.
     """
 
     def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
         return [partial(self.base.read_into, box, out, cached)]
-
-    def prefetch_tasks(self, box: Box) -> list[Task]:
-        tasks: list[Task] = []
-        for leaf, in_leaf in self.base.leaves(box):
-            tasks += leaf.prefetch_tasks(in_leaf)
-        return tasks
 
     def decoded_bytes(self, box: Box) -> int:
         return self.base.decoded_bytes(box)

@@ -14,9 +14,19 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from napari_volio import limits
-from napari_volio.arrays.boxes import Box, Index, Shape, clip_shape, cut_into_cells, whole_box
+from napari_volio.arrays.boxes import (
+    Box,
+    Index,
+    Shape,
+    cells_touched,
+    cells_under,
+    clip_shape,
+    cut_into_cells,
+    whole_box,
+)
 from napari_volio.arrays.cache import cache
-from napari_volio.arrays.sources.base import Leaf, Source, Voxels, Wrapper
+from napari_volio.arrays.scheduler import claims
+from napari_volio.arrays.sources.base import Leaf, Peek, Source, Voxels, Wrapper
 from napari_volio.arrays.threads import Task
 from napari_volio.errors import (
     CorruptDataError,
@@ -32,7 +42,6 @@ _Cut = tuple[Index, Box, Box]  # as `cut_into_cells` yields: index, in_chunk, in
 
 _REAL_KINDS = "biuf"  # numpy's codes for booleans, signed and unsigned integers, and floats
 _READ_BATCH_BYTES = 4 * limits.MIB
-_PREFETCH_BATCH_BYTES = limits.MIB  # small, so that a visible read soon has the cores again
 _BATCHES_PER_WORKER = 2
 
 _cache_owners = itertools.count()
@@ -349,45 +358,55 @@ class Chunked(Leaf):
         super().release()
 
     def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
+        cuts = cut_into_cells(box, self.chunks)
+        if not cached:
+            return [partial(self._fetch, batch, out, False) for batch in self._batches(list(cuts))]
+        missing = self._copy_cached(cuts, out)
+        return [partial(self._fetch_once, batch, out) for batch in self._batches(missing)]
+
+    def peek_into(self, box: Box, out: Voxels, peek: Peek) -> None:
+        missing = self._copy_cached(cut_into_cells(box, self.chunks), out)
+        count = cells_touched(box, self.chunks)
+        if len(missing) == count:
+            peek.missing.append(out)
+        else:
+            peek.missing += [out[in_box] for _, _, in_box in missing]
+        peek.chunks.boxes.setdefault(self._owner, []).append(cells_under(box, self.chunks))
+        peek.chunks.nbytes += count * self.chunk_bytes
+
+    def _copy_cached(self, cuts: Iterable[_Cut], out: Voxels) -> list[_Cut]:
+        """Copy the shares of the chunks that the cache holds to `out`, and list the others."""
         missing = []
         # Only the missing cuts are kept. Thousands of live tuples at each step of a slider would
         # set off full garbage collections.
-        for cut in cut_into_cells(box, self.chunks):
+        for cut in cuts:
             index, in_chunk, in_box = cut
-            chunk = cache.find(self._owner, index) if cached else None
+            chunk = cache.find(self._owner, index)
             if chunk is None:
                 missing.append(cut)
             else:
                 out[in_box] = chunk[in_chunk]
-        batches = self._batches(missing, _READ_BATCH_BYTES)
-        return [partial(self._fetch, batch, out, cached) for batch in batches]
-
-    def prefetch_tasks(self, box: Box) -> list[Task]:
-        missing = self._uncached(cut_into_cells(box, self.chunks))
-        batches = self._batches(missing, _PREFETCH_BATCH_BYTES)
-        return [partial(self._prefetch, batch) for batch in batches]
-
-    def _uncached(self, cuts: Iterable[_Cut]) -> list[_Cut]:
-        missing = []
-        for cut in cuts:
-            index, _, _ = cut
-            if cache.find(self._owner, index) is None:
-                missing.append(cut)
         return missing
 
-    def _batches(self, cuts: list[_Cut], most_bytes: int) -> list[list[_Cut]]:
+    def _batches(self, cuts: list[_Cut]) -> list[list[_Cut]]:
         """Group chunks, so that small ones share the cost of a task but all workers have some."""
-        by_bytes = most_bytes // self.chunk_bytes
+        by_bytes = _READ_BATCH_BYTES // self.chunk_bytes
         by_workers = len(cuts) // (_BATCHES_PER_WORKER * self.workers)
         size = max(1, min(by_bytes, by_workers))
         return [cuts[start : start + size] for start in range(0, len(cuts), size)]
 
-    def _prefetch(self, cuts: list[_Cut]) -> None:
-        if missing := self._uncached(cuts):  # a visible read may have loaded some meanwhile
-            self._fetch(missing, None, cached=True)
+    def _fetch_once(self, cuts: list[_Cut], out: Voxels) -> None:
+        """Fetch a batch through the cache, and wait for the chunks that others are loading."""
+        waiting = {(self._owner, cut[0]): cut for cut in cuts}
+        while waiting:
+            with claims().on_some_of(list(waiting)) as keys:
+                # Another thread may have loaded them since this one last looked.
+                missing = self._copy_cached([waiting.pop(key) for key in keys], out)
+                if missing:
+                    self._fetch(missing, out, cached=True)
 
-    def _fetch(self, cuts: list[_Cut], out: Voxels | None, cached: bool) -> None:
-        """Load a batch of chunks, copy their shares to `out` if there is one, and cache them."""
+    def _fetch(self, cuts: list[_Cut], out: Voxels, cached: bool) -> None:
+        """Load a batch of chunks, copy their shares to `out`, and cache them if that is wanted."""
         change_before = self.last_change
         indices = [index for index, _, _ in cuts]
         blank = np.broadcast_to(self.fill_value, self.chunks)
@@ -400,8 +419,7 @@ class Chunked(Leaf):
         with self.reading(current_chunk):
             for loaded, (_, in_chunk, in_box) in zip(self.load(indices), cuts, strict=True):
                 chunk = blank if loaded is None else loaded
-                if out is not None:
-                    out[in_box] = chunk[in_chunk]
+                out[in_box] = chunk[in_chunk]
                 chunks.append(chunk)
         # A dataset that is gone looks just like one with unwritten chunks.
         self.verify(insist=any(chunk is blank for chunk in chunks))
@@ -443,9 +461,9 @@ class Computed(Wrapper, Chunked):
         self._forget_if_outdated()
         return super().read_tasks(box, out, cached)
 
-    def prefetch_tasks(self, box: Box) -> list[Task]:
+    def peek_into(self, box: Box, out: Voxels, peek: Peek) -> None:
         self._forget_if_outdated()
-        return super().prefetch_tasks(box)
+        super().peek_into(box, out, peek)
 
     def _forget_if_outdated(self) -> None:
         latest_change = Chunked.last_change_anywhere

@@ -12,7 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from napari_volio.arrays.boxes import Box, Index, Shape, ceil_divide, cell_box, multiply
+from napari_volio.arrays.boxes import (
+    Box,
+    Index,
+    Shape,
+    ceil_divide,
+    cell_box,
+    clip_shape,
+    multiply,
+    whole_box,
+)
 from napari_volio.arrays.sources.base import Source, Voxels
 from napari_volio.arrays.sources.chunked import Computed
 from napari_volio.geometry.placement import Placement
@@ -25,7 +34,7 @@ _NEARLY_AS_FINE = 1.5
 _SMALL_WINDOW_VOXELS = 128
 # Finding the commonest id takes time by the square of the number of voxels that have a vote.
 _MODE_SAMPLES_PER_AXIS = 3
-# A computed chunk is widened, up to three times in x and in y, while it needs no more of its base.
+# A computed chunk is widened, up to three times in x and in y, while no more is decoded for it.
 _SMALL_BLOCK_BYTES = 2 * MIB
 _WIDENED_AXES = (-1, -2) * 3
 
@@ -214,6 +223,7 @@ class Downsampled(Computed):
     """A coarser level that is computed on demand.
 
     Its chunks follow the base's, so one plane of it needs only one layer of the base's chunks.
+    They shrink from level to level, so that computing one of them is always a small job.
 
     Parameters
     ----------
@@ -228,8 +238,8 @@ class Downsampled(Computed):
         self.labels = labels
         chunks = list(ceil_divide(base.chunks, factors))
         for axis in _WIDENED_AXES:
-            bytes_of_base = math.prod(multiply(chunks, factors)) * base.dtype.itemsize
-            if bytes_of_base <= _SMALL_BLOCK_BYTES:
+            in_base = whole_box(clip_shape(multiply(chunks, factors), base.shape))
+            if base.decoded_bytes(in_base) <= _SMALL_BLOCK_BYTES:
                 chunks[axis] *= 2
         super().__init__(base, ceil_divide(base.shape, factors), tuple(chunks))
 

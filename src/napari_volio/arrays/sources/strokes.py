@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from napari_volio.arrays.boxes import Box, Index, Shape, cell_box, clip_shape, cut_into_cells
-from napari_volio.arrays.sources.base import Overlay, Source, Voxels
+from napari_volio.arrays.sources.base import Overlay, Peek, Source, Voxels
 from napari_volio.arrays.threads import Task
 
 Points = tuple[Voxels, ...]  # an array of indices for each axis, all of one shape
@@ -52,6 +52,13 @@ class Painted(Overlay):
 
     def _read_with_tiles(self, box: Box, out: Voxels, cached: bool) -> None:
         self.base.read_into(box, out, cached)
+        self._lay_tiles_over(box, out)
+
+    def peek_into(self, box: Box, out: Voxels, peek: Peek) -> None:
+        self.base.peek_into(box, out, peek)
+        self._lay_tiles_over(box, out)
+
+    def _lay_tiles_over(self, box: Box, out: Voxels) -> None:
         for index, in_tile, in_box in cut_into_cells(box, self.tile_shape):
             if index in self.tiles:
                 out[in_box] = self.tiles[index][in_tile]

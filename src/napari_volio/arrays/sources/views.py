@@ -25,6 +25,7 @@ from napari_volio.arrays.boxes import (
 from napari_volio.arrays.info import Origin
 from napari_volio.arrays.sources.base import Overlay, Piece, Source, Voxels, Wrapper
 from napari_volio.arrays.sources.identity import PlacementGuard
+from napari_volio.arrays.sources.peeking import NOT_OPENED, is_peeking
 
 
 class View(Wrapper):
@@ -253,6 +254,7 @@ class Mosaic(Source):
         self.dtype = sample.dtype
         self.chunks = clip_shape(sample.chunks, sample.shape)
         self.why_read_only = sample.why_read_only
+        self._is_remote = sample.is_remote
         self._open_cell = open_cell
         self._cells: dict[Index, Source | None] = {}
 
@@ -261,12 +263,19 @@ class Mosaic(Source):
 
     def pieces(self, box: Box, values: Voxels) -> Iterator[Piece]:
         for index, in_cell, in_box in cut_into_cells(box, self.cell):
+            if index not in self._cells and is_peeking():
+                yield Piece(NOT_OPENED, in_cell, values[in_box])
+                continue
             if index not in self._cells:
                 # If two threads open a cell at once, both go on with the same source.
                 self._cells.setdefault(index, self._open_cell(index))
             cell = self._cells[index]
             if cell is not None:
                 yield from window(cell, whole_box(self.cell)).pieces(in_cell, values[in_box])
+
+    @property
+    def is_remote(self) -> bool:
+        return self._is_remote
 
     @property
     def inputs(self) -> Sequence[Source]:

@@ -186,9 +186,6 @@ class Hdf5Dataset(Stored):
             for slab in self._slabs_of(box)
         ]
 
-    def prefetch_tasks(self, box: Box) -> list[Task]:
-        return []
-
     def _slabs_of(self, box: Box) -> Iterator[Box]:
         """Cut `box` into pieces that are each read or written in one call."""
         return slabs(box, _SLAB_BYTES // self.dtype.itemsize)

@@ -105,7 +105,6 @@ class Hdf5Chunks(Hdf5Dataset):
     """
 
     read_tasks = Stored.read_tasks
-    prefetch_tasks = Stored.prefetch_tasks
 
     def load(self, indices: Sequence[Index]) -> Iterator[Voxels | None]:
         def take_all(file: h5py.File) -> list[bytes | Voxels | None]:

@@ -357,9 +357,6 @@ class TiffRows(TiffPages):
             for page, runs in self._runs_by_page(box, _SKIPPED_BYTES)
         ]
 
-    def prefetch_tasks(self, box: Box) -> list[Task]:
-        return []
-
     def _read(self, page: Page, runs: list[_Run], out: Voxels) -> None:
         file_size = self._file_sizes[page.path]
         with self.reading(), self._opened(page) as file:

@@ -12,6 +12,7 @@ from napari_volio.arrays.info import Channel
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.datasets.overrides import Overrides
 from napari_volio.display.contrast import contrast_limits, slider_range
+from napari_volio.gui.drawing.layer_display import draw_our_layers_progressively
 from napari_volio.gui.layers.appearance import channel_color_options, label_options, layer_name
 from napari_volio.gui.layers.common_space import CommonSpace, with_implied_units
 from napari_volio.gui.layers.layer_source import (
@@ -52,6 +53,7 @@ def build_layers(
     list of LayerData
         The images, and then the labels, which so lie on top. The first few of each are visible.
     """
+    draw_our_layers_progressively()
     volumes = with_implied_units(volumes)
     space = CommonSpace.of(viewer, volumes)
     images: list[LayerData] = []

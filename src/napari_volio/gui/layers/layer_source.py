@@ -8,10 +8,8 @@ from typing import Any
 
 from napari_volio.arrays.dask_view import DaskView
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.sources.base import Source
-from napari_volio.arrays.sources.views import Reinterpreted, with_axes
 from napari_volio.datasets.overrides import Overrides
-from napari_volio.display.levels import display_levels
+from napari_volio.display.levels import Level, display_levels
 from napari_volio.geometry.axes import stored_axes
 from napari_volio.geometry.placement import Placement
 from napari_volio.gui.layers.common_space import CommonSpace
@@ -34,7 +32,7 @@ class LayerSource:
     placement
         That of the layer when it was made, in the viewer's units.
     levels
-        The voxels of each of the layer's levels, over `axes`.
+        The layer's levels, over `axes`.
     overrides
         What the user has changed about the volume's geometry.
     """
@@ -42,7 +40,7 @@ class LayerSource:
     volume: Multiscale
     axes: tuple[str, ...]
     placement: Placement
-    levels: tuple[Source, ...]
+    levels: tuple[Level, ...]
     overrides: Overrides
 
     @classmethod
@@ -68,11 +66,7 @@ class LayerSource:
         rgb_axes = volume_axes[slider_count : finest.n_channel_dims]
         placement = space.conform(finest.placement, has_channel_sliders=bool(slider_axes))
         axes = (*slider_axes, *placement.axes, *rgb_axes)
-        levels = []
-        for level in display_levels(volume):
-            if level.dtype == bool:
-                level = Reinterpreted(level, "u1")
-            levels.append(with_axes(level, volume_axes, axes))
+        levels = [level.for_layer(volume_axes, axes) for level in display_levels(volume)]
         return cls(volume, axes, placement, tuple(levels), overrides)
 
     @property
@@ -88,7 +82,7 @@ class LayerSource:
         DaskView or list of DaskView
             A list only if there are several levels.
         """
-        views = [DaskView.of(level) for level in self.levels]
+        views = [DaskView.of(level.data) for level in self.levels]
         return views if len(views) > 1 else views[0]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> LayerSource:

@@ -138,7 +138,7 @@ def _still_shows(layer_source: LayerSource, finest: Source) -> bool:
     The metadata alone cannot tell, since it stays when a script replaces `layer.data`.
     """
     unpainted = finest.base if isinstance(finest, Painted) else finest
-    return unpainted is layer_source.levels[0]
+    return unpainted is layer_source.levels[0].data
 
 
 def _volume_behind_our_layer(

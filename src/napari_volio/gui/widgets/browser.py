@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import napari
 import numpy as np
@@ -30,7 +29,6 @@ from napari_volio.datasets.opening import reopen_volume
 from napari_volio.datasets.overrides import Overrides
 from napari_volio.display.thumbnails import THUMBNAIL_SIDE, thumbnail
 from napari_volio.errors import OptionError, VolioError
-from napari_volio.export.built_pyramid import build_pyramid
 from napari_volio.export.regions.ranges import parse_numbers, parse_ranges
 from napari_volio.gui.layers.building import MOST_LAYERS, build_layers
 from napari_volio.gui.layers.layer_list import add_layers
@@ -50,6 +48,7 @@ from napari_volio.gui.widgets.controls import (
 )
 from napari_volio.gui.widgets.jobs import JobBar
 from napari_volio.gui.widgets.preferences import prefer_our_reader, recent_paths, remember_path
+from napari_volio.gui.widgets.pyramids import start_building_pyramids
 
 _AS_DETECTED = "as detected"
 _AS_IMAGE = "Image"
@@ -126,16 +125,7 @@ class Browser(QScrollArea):
     def build(self) -> None:
         """Start to build the missing levels of the selected volumes."""
         volumes = [self._as_chosen_type(volume) for volume in self._selected_volumes()]
-        place = self.pyramid_place.value
-        job = self.job
-
-        def build_all() -> list[Path | None]:
-            return [
-                build_pyramid(volume, place, progress=job.report, cancel=job.cancel)
-                for volume in volumes
-            ]
-
-        job.start(build_all, _report_built_pyramids)
+        start_building_pyramids(self.job, volumes, self.pyramid_place.value)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         """Accept files and URLs."""
@@ -310,13 +300,6 @@ class Browser(QScrollArea):
             in_voxels = self.crop_in.value == _IN_VOXELS
             volume = volume.crop(parse_ranges(self.crop.value, volume[0], in_voxels))
         return volume
-
-
-def _report_built_pyramids(paths: list[Path | None]) -> None:
-    if any(paths):
-        show_info("The pyramid is built", advice="Add the volume again to use it.")
-    else:
-        show_info("No level is missing")
 
 
 def _become_default_reader() -> None:

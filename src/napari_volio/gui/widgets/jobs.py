@@ -39,7 +39,11 @@ class JobBar(QWidget):
         It is set to ask the job to stop. A worker's own `quit` would not let the job clean up.
     cancel_button
         The button that sets it.
+    ended
+        A signal, for when a job has ended in any way.
     """
+
+    ended = Signal()
 
     def __init__(self) -> None:
         super().__init__()
@@ -137,3 +141,4 @@ class JobBar(QWidget):
         self._worker = None
         self._on_result = None
         self.hide()
+        self.ended.emit()

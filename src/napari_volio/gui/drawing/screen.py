@@ -1,0 +1,224 @@
+"""One napari window: it keeps our layers in it sharpening, and its screenshots exact."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from qtpy.QtCore import Qt, QTimer
+
+from napari_volio.display.frames import Frame
+from napari_volio.gui.drawing import napari_private
+from napari_volio.gui.drawing.sign import Sign
+from napari_volio.gui.messages import show_error
+from napari_volio.limits import MIB
+
+if TYPE_CHECKING:
+    from napari_volio.gui.drawing.layer_display import LayerDisplay
+
+_TICK_MILLISECONDS = 5
+# A small local read is waited for, since a blank flash looks worse than so short a pause. All
+# layers share this time, once for each drawing.
+_PATIENCE_SECONDS = 0.02
+_QUICK_READ_BYTES = 32 * MIB
+# The sign does not flicker up for loads that are shorter than this.
+_SIGN_DELAY_SECONDS = 0.2
+
+
+class Screen:
+    """Serves all our layers in one viewer's window. It exists as long as there are any.
+
+    The loading threads never touch Qt or a layer. A timer looks for their results instead, so
+    nothing can arrive at a layer that has been removed or a window that has closed.
+
+    Parameters
+    ----------
+    viewer
+        One of `napari_private.viewers_with_windows`.
+
+    Attributes
+    ----------
+    viewer
+        As given.
+    sign
+        Says on the canvas why the picture is not complete.
+    is_taking_screenshot
+        While this is set, each drawing waits for the exact picture.
+    """
+
+    _by_viewer: ClassVar[dict[int, Screen]] = {}
+
+    def __init__(self, viewer: Any):
+        self.viewer = viewer
+        self.is_taking_screenshot = False
+        self._displays: list[LayerDisplay] = []
+        self._patience = _PATIENCE_SECONDS
+        self._busy_since = 0.0
+        self._reported: set[str] = set()
+
+        canvas = napari_private.canvas_widget(viewer)
+        self.sign = canvas.findChild(Sign) or Sign(canvas)
+        self._timer = QTimer(interval=_TICK_MILLISECONDS, timerType=Qt.TimerType.PreciseTimer)
+        self._timer.timeout.connect(self._tick)
+        self._undo_screenshots = napari_private.around_screenshots(viewer, self._exactly)
+        self._is_canvas_alive = True
+        canvas.destroyed.connect(self._canvas_destroyed)
+        viewer.layers.events.removed.connect(self._layer_removed)
+
+    @classmethod
+    def of(cls, viewer: Any) -> Screen:
+        """Find a viewer's screen, or make it.
+
+        Parameters
+        ----------
+        viewer
+            As for the class.
+
+        Returns
+        -------
+        Screen
+        """
+        if id(viewer) not in cls._by_viewer:
+            cls._by_viewer[id(viewer)] = cls(viewer)
+        return cls._by_viewer[id(viewer)]
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether any picture is not yet the final one."""
+        return any(display.is_busy for display in self._displays)
+
+    def add(self, display: LayerDisplay) -> None:
+        """Start to serve a layer.
+
+        Parameters
+        ----------
+        display
+            That of a layer that has joined the viewer.
+        """
+        self._displays.append(display)
+
+    def remove(self, display: LayerDisplay) -> None:
+        """Stop serving a layer.
+
+        Parameters
+        ----------
+        display
+            One that has been added.
+        """
+        self._displays.remove(display)
+        if self._is_canvas_alive:
+            self._update_sign()
+        if not self._displays:
+            self._close()
+
+    def is_fitted_to(self, display: LayerDisplay) -> bool:
+        """Tell whether napari has just fitted the camera to a new layer, as it does to the first.
+
+        Parameters
+        ----------
+        display
+            That of the layer.
+
+        Returns
+        -------
+        bool
+        """
+        return self.viewer.layers[0] is display.layer and not any(
+            other.viewport.frame for other in self._displays
+        )
+
+    def note_drawing(self) -> None:
+        """Note that the window is being drawn, so the user has not been kept waiting."""
+        self._patience = _PATIENCE_SECONDS
+        if self.sign.isVisible() and not self._timer.isActive():
+            self._timer.start()  # the layer that it is about may have been hidden
+
+    def watch(self, display: LayerDisplay) -> None:
+        """Keep a layer's new frame sharpening until it is done.
+
+        Parameters
+        ----------
+        display
+            That of the layer.
+        """
+        frame = display.viewport.frame
+        if frame is not None and display.viewport.is_loading and _is_quick(frame):
+            started = time.monotonic()
+            frame.done.wait(max(0, self._patience))
+            self._patience -= time.monotonic() - started
+        if not self._timer.isActive():
+            self._busy_since = time.monotonic()
+            self._timer.start()
+
+    def _tick(self) -> None:
+        started = time.monotonic()
+        for display in list(self._displays):
+            if display.is_busy:
+                display.catch_up()
+            if time.monotonic() - started > _PATIENCE_SECONDS:
+                return  # the other layers get the next tick, after the user's input
+        self._report_failures()
+        self._update_sign()
+        if not self.is_busy:
+            self._timer.stop()
+
+    def _frames(self) -> list[Frame]:
+        frames = [display.viewport.frame for display in self._displays]
+        return [frame for frame in frames if frame is not None]
+
+    def _report_failures(self) -> None:
+        """Report one new failure of each finished frame, so that a dead server is not a flood."""
+        for frame in self._frames():
+            if frame.failures and frame.done.is_set():
+                errors = {str(failure.error): failure.error for failure in frame.failures}
+                new = [error for text, error in errors.items() if text not in self._reported]
+                self._reported.update(errors)
+                if new:
+                    show_error(new[0])
+
+    def _update_sign(self) -> None:
+        frames = self._frames()
+        cut_down = [
+            display.layer_source
+            for display in self._displays
+            if display.viewport.choice is not None and display.viewport.choice.is_cut_down
+        ]
+        progress = None
+        if self.is_busy and time.monotonic() - self._busy_since > _SIGN_DELAY_SECONDS:
+            progress = sum(frame.progress for frame in frames) / max(1, len(frames))
+        self.sign.show_state(progress, any(frame.failures for frame in frames), cut_down)
+
+    @contextmanager
+    def _exactly(self) -> Iterator[None]:
+        self.is_taking_screenshot = True
+        try:
+            yield
+        finally:
+            self.is_taking_screenshot = False
+        self._report_failures()
+        self._update_sign()
+
+    def _layer_removed(self, event: Any) -> None:
+        for display in list(self._displays):
+            if display.layer is event.value:
+                display.leave_viewer()
+
+    def _canvas_destroyed(self) -> None:
+        self._is_canvas_alive = False
+        for display in list(self._displays):
+            display.leave_viewer()
+
+    def _close(self) -> None:
+        del self._by_viewer[id(self.viewer)]
+        self._timer.stop()
+        self._undo_screenshots()
+        self.viewer.layers.events.removed.disconnect(self._layer_removed)
+        if self._is_canvas_alive:
+            self.sign.parent().destroyed.disconnect(self._canvas_destroyed)
+
+
+def _is_quick(frame: Frame) -> bool:
+    level = frame.level
+    return not level.is_remote and level.source.decoded_bytes(frame.box) <= _QUICK_READ_BYTES

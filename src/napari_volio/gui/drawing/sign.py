@@ -1,0 +1,102 @@
+"""The small sign in a corner of the canvas, which says why the picture is not complete."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFrame, QHBoxLayout, QLabel, QLayout, QPushButton, QWidget
+
+from napari_volio.arrays.multiscale import Multiscale
+from napari_volio.datasets.listing import format_size
+from napari_volio.gui.layers.layer_source import LayerSource
+from napari_volio.gui.messages import confirm, notifies_of_errors
+from napari_volio.gui.widgets.jobs import JobBar
+from napari_volio.gui.widgets.pyramids import start_building_pyramids
+
+_MARGIN = 6
+_STYLE = """
+Sign { background: rgba(30, 30, 30, 200); border-radius: 4px; }
+Sign QLabel, Sign JobBar { background: transparent; color: white; }
+"""
+
+
+class Sign(QFrame):
+    """Says that chunks are loading, have failed, or are too many. Screenshots leave it out.
+
+    Parameters
+    ----------
+    canvas
+        The widget that it lies on.
+
+    Attributes
+    ----------
+    label, build_button, job
+        The text, the offer to build a pyramid, and the progress of that.
+    """
+
+    def __init__(self, canvas: QWidget):
+        super().__init__(canvas)
+        self._volume_without_pyramid: Multiscale | None = None
+        self.label = QLabel(textFormat=Qt.TextFormat.PlainText)
+        self.build_button = QPushButton("Build pyramid…", focusPolicy=Qt.FocusPolicy.NoFocus)
+        self.build_button.clicked.connect(lambda: self.build())
+        self.job = JobBar()
+        self.job.ended.connect(self._show_or_hide)
+        layout = QHBoxLayout(self)
+        layout.setContentsMargins(_MARGIN, _MARGIN // 2, _MARGIN, _MARGIN // 2)
+        layout.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
+        for widget in (self.label, self.build_button, self.job):
+            layout.addWidget(widget)
+        self.setStyleSheet(_STYLE)
+        self.move(_MARGIN, _MARGIN)
+        self.hide()
+
+    def show_state(
+        self, progress: float | None, has_failures: bool, cut_down: Sequence[LayerSource]
+    ) -> None:
+        """Say what there is to say, or else hide.
+
+        Parameters
+        ----------
+        progress
+            From 0 to 1, or None if nothing is loading.
+        has_failures
+            Whether any chunk on screen could not be read.
+        cut_down
+            The layers of which only the middle of the view is shown.
+        """
+        sentences = []
+        if progress is not None:
+            # Each change of the text has the canvas drawn again, so it moves in large steps.
+            sentences.append(f"Loading, {int(progress * 5) * 20}% done.")
+        if has_failures:
+            sentences.append("The hatched parts could not be read.")
+        if cut_down:
+            sentences.append("Only the middle of this view is shown. Zoom in to see all of it.")
+        self.label.setText(" ".join(sentences))
+        lacking = [item.volume for item in cut_down if item.levels[-1].is_computed]
+        self._volume_without_pyramid = lacking[0] if lacking else None
+        self._show_or_hide()
+
+    @notifies_of_errors
+    def build(self) -> None:
+        """Ask, and then start to build the pyramid of the volume that is too large for the view."""
+        volume = self._volume_without_pyramid
+        if volume is None:
+            return
+        coarsest = volume[-1].source
+        place = "in the cache folder" if coarsest.is_remote else "beside it"
+        question = (
+            f"Build a pyramid for {volume[0].label}?\n\n"
+            f"This reads {format_size(coarsest.nbytes)}, and stores the coarser levels {place}. "
+            "The volume itself is not changed."
+        )
+        if confirm(question):
+            start_building_pyramids(self.job, [volume], "beside")
+            self._show_or_hide()
+
+    def _show_or_hide(self) -> None:
+        self.label.setVisible(bool(self.label.text()))
+        self.build_button.setVisible(self._volume_without_pyramid is not None and not self.job.busy)
+        self.setVisible(bool(self.label.text()) or self.job.busy)

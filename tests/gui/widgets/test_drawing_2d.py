@@ -1,0 +1,378 @@
+"""What a real window shows while chunks load, in 2D."""
+
+import gc
+import threading
+import weakref
+
+import napari
+import numpy as np
+import pytest
+import writers as w
+from napari.layers._layer_actions import _duplicate_layer
+from watching import in_the_middle, on_screen, settled, share_unlike
+
+from napari_volio import CorruptDataError, cache
+from napari_volio.arrays.scheduler import scheduler
+from napari_volio.gui.drawing import napari_private
+from napari_volio.gui.drawing.screen import Screen
+
+pytestmark = pytest.mark.usefixtures("either_slicing")
+GREY = {"contrast_limits": (0, 255)}
+FINE, COARSE = 10, 130  # a plane's value is one of these, plus the z at which its slab begins
+
+
+def add(viewer, path, **options):
+    layers = viewer.open(str(path), plugin="napari-volio", **options)
+    viewer.canvas.overlays.scale_bar.visible = False
+    return layers[0]
+
+
+def planes(first_values, side, dtype="u1"):
+    values = np.array(first_values, dtype)[:, None, None]
+    return np.broadcast_to(values, (len(values), side, side)).copy()
+
+
+@pytest.fixture
+def pyramid(tmp_path):
+    levels = [planes(FINE + np.arange(64), 256), planes(COARSE + np.arange(0, 64, 4), 64)]
+    return w.write_pyramid(tmp_path / "a.zarr", levels, [(1, 1, 1), (4, 4, 4)], (2, 32, 32))
+
+
+def jump(user, z, axis=0):
+    user.viewer.dims.set_current_step(axis, z)
+    user.qtbot.waitUntil(lambda: all(layer.loaded for layer in user.viewer.layers))
+
+
+def wait_for_grey(user, value, viewer=None):
+    user.qtbot.waitUntil(lambda: in_the_middle(viewer or user.viewer) == [value] * 3)
+
+
+def test_napari_still_has_the_private_names_that_we_use(user):
+    assert napari_private.changed_names() == []
+    assert napari_private.changed_window_names(user.viewer) == []
+
+
+def test_a_jump_is_blank_then_coarse_then_sharp_and_never_waits(user, pyramid, gate):
+    viewer = user.viewer
+    add(viewer, pyramid, **GREY)
+    settled(user.qtbot, viewer)
+    gate.on_gui_thread.clear()
+    gate.hold("s0", "s1")
+    jump(user, 55)
+    assert in_the_middle(viewer) == [0] * 3  # and not the plane from before
+    sign = Screen.of(viewer).sign
+    user.qtbot.waitUntil(lambda: sign.isVisible() and "Loading" in sign.label.text())
+    gate.hold("s0")
+    wait_for_grey(user, COARSE + 52)
+    gate.open()
+    wait_for_grey(user, FINE + 55)
+    user.qtbot.waitUntil(sign.isHidden)
+    assert gate.on_gui_thread == []
+
+
+def test_only_the_screen_sees_a_preview(user, pyramid, gate):
+    viewer = user.viewer
+    layer = add(viewer, pyramid, **GREY)
+
+    def middle_of(pixels):
+        return pixels[pixels.shape[0] // 2, pixels.shape[1] * 2 // 3, 0]
+
+    questions = {
+        5: lambda: layer.get_value((5, 9, 9))[1],
+        15: lambda: np.asarray(layer.data[0][15]).min(),
+        45: lambda: middle_of(viewer.screenshot(flash=False)),
+        55: lambda: middle_of(viewer.screenshot(flash=False, canvas_only=False)),
+        60: lambda: middle_of(viewer.export_figure(flash=False, scale=2)),
+    }
+    for z, ask in questions.items():
+        settled(user.qtbot, viewer)
+        gate.hold("s0")
+        jump(user, z)
+        wait_for_grey(user, COARSE + z // 4 * 4)
+        assert layer.get_status((z, 9, 9), world=True)["value"] in ("0", "")  # only the level
+        gate.open_soon()
+        assert ask() == FINE + z
+    assert layer.get_status((60, 9, 9), world=True)["value"].endswith(str(FINE + 60))
+
+
+def test_a_drop_and_a_duplicate_read_no_plane_on_the_gui_thread(user, pyramid, gate, reads):
+    viewer = user.viewer
+    layer = add(viewer, pyramid, **GREY)
+    reads.clear()  # of the samples for the contrast
+    gate.on_gui_thread.clear()
+    settled(user.qtbot, viewer)
+    _duplicate_layer(viewer.layers)
+    layer.visible = False
+    settled(user.qtbot, viewer)
+    assert in_the_middle(viewer) == [FINE + 31] * 3 and gate.on_gui_thread == []
+    assert {index[0] for name, index in reads if name.endswith("s0")} == {15}
+    assert len(reads) == len(set(reads))
+    gate.hold("s0")
+    jump(user, 3)
+    wait_for_grey(user, COARSE)
+
+
+def test_two_viewers_and_one_without_a_window(user, pyramid, gate, model):
+    other = napari.Viewer()
+    try:
+        for viewer in (user.viewer, other):
+            add(viewer, pyramid, **GREY)
+            settled(user.qtbot, viewer)
+        gate.hold("s0")
+        other.dims.set_current_step(0, 9)
+        jump(user, 50)
+        wait_for_grey(user, COARSE + 48)
+        wait_for_grey(user, COARSE + 8, other)
+        gate.open()
+        wait_for_grey(user, FINE + 9, other)
+    finally:
+        other.close()
+    wait_for_grey(user, FINE + 50)
+    if not napari.settings.get_settings().experimental.async_:
+        layer = add(model, pyramid)
+        assert layer.visible and (layer._slice.image.raw == COARSE + 28).all()
+
+
+@pytest.mark.parametrize("end", ["remove", "hide", "close", "close the window"])
+def test_ending_while_chunks_load(qtbot, pyramid, gate, reads, end):
+    viewer = napari.Viewer()
+    layer = add(viewer, pyramid)
+    settled(qtbot, viewer)
+    gate.hold("s0")
+    viewer.dims.set_current_step(0, 3)
+    qtbot.waitUntil(lambda: bool(gate.waiting))
+    if end == "remove":
+        viewer.layers.remove(layer)
+    elif end == "hide":
+        layer.visible = False
+    elif end == "close":
+        viewer.close()
+    else:
+        viewer.window._qt_window.close()
+    qtbot.wait(100)
+    reads.clear()
+    gate.open()
+    scheduler().wait_until_idle()
+    qtbot.wait(50)
+    assert 0 < len(reads) <= 40  # of 64: those under way are finished, and the rest is dropped
+    if end != "close":
+        viewer.close()
+    assert not Screen._by_viewer
+    gone = weakref.ref(layer)
+    del layer, viewer
+    qtbot.wait(50)
+    gc.collect()
+    assert gone() is None
+
+
+def test_a_damaged_chunk_is_hatched_and_reported_once(user, tmp_path):
+    path = w.write_zarr(tmp_path / "a.zarr", "a", planes([90] * 4, 192), chunks=(4, 64, 64))
+    (chunk,) = [file for file in (path / "a").rglob("*") if file.as_posix()[-5::2] == "011"]
+    chunk.write_bytes(b"nonsense")
+    layer = add(user.viewer, path, **GREY)
+    for z in (1, 2, 3):
+        jump(user, z)
+        pixels = settled(user.qtbot, user.viewer)[..., 0]
+    y, x = np.array(pixels.shape) // 2
+    assert set(pixels[y - 50 : y + 50, x - 50 : x + 50].ravel()) == {0, 255}
+    assert pixels[y, x + round(64 * user.viewer.scene.camera.zoom)] == 90
+    user.qtbot.waitUntil(lambda: "hatched" in Screen.of(user.viewer).sign.label.text())
+    (notification,) = user.notifications
+    assert "chunk (0, 1, 1)" in notification and "a.zarr" in notification
+    assert layer.get_status((3, 96, 96), world=True)["value"] == ""
+    with pytest.raises(CorruptDataError):
+        layer.get_value((3, 96, 96))
+
+
+def test_a_cache_that_is_smaller_than_the_view(user, pyramid, reads):
+    cache.budget = 5000
+    add(user.viewer, pyramid, **GREY)
+    reads.clear()
+    settled(user.qtbot, user.viewer)
+    user.qtbot.wait(100)
+    assert in_the_middle(user.viewer) == [FINE + 31] * 3
+    assert sum(name.endswith("s0") for name, _ in reads) == 64
+
+
+def test_a_pan_keeps_what_was_on_screen(user, tmp_path, gate):
+    levels = [planes([200], 4096)[0], planes([50], 1024)[0]]
+    path = w.write_pyramid(tmp_path / "a.zarr", levels, [(1, 1), (4, 4)], (256, 256))
+    add(user.viewer, path, **GREY)
+    camera = user.viewer.scene.camera
+    assert settled(user.qtbot, user.viewer).max() == 50
+    camera.zoom = 1
+    assert settled(user.qtbot, user.viewer).min() == 200
+    gate.hold("s0")
+    camera.center = (2048, 2048 + 512)
+    pixels = on_screen(user.viewer)[..., 0]
+    assert (pixels[:, 0] == 200).all() and (pixels[:, -1] == 50).all()
+
+
+def test_a_stroke_stays_while_the_plane_loads(user, tmp_path, gate, monkeypatch):
+    path = w.write_zarr(
+        tmp_path / "a.zarr", "labels", planes([1] * 9, 512, "u8"), chunks=(1, 64, 64)
+    )
+    layer = add(user.viewer, path, opacity=1)
+    settled(user.qtbot, user.viewer)
+    gate.hold("labels")
+    jump(user, 0)
+    gate.open_soon()
+    layer.brush_size = 40
+    layer.paint((0, 256, 256), 2**40)
+    settled(user.qtbot, user.viewer)
+    assert in_the_middle(user.viewer) == pytest.approx(layer.get_color(2**40)[:3] * 255, abs=1)
+    assert layer.get_value((0, 256, 256)) == 2**40 and layer.get_value((0, 9, 9)) == 1
+
+
+def test_automatic_contrast_ignores_previews(user, tmp_path, gate):
+    data = w.noise((9, 64, 64)) + 1000
+    layer = add(user.viewer, w.write_zarr(tmp_path / "a.zarr", "a", data, chunks=(1, 64, 64)))
+    settled(user.qtbot, user.viewer)
+    layer.auto_contrast = True
+    cache.clear()
+    gate.hold("a")
+    jump(user, 0)
+    assert layer.contrast_limits[0] >= 1000
+    gate.open()
+    settled(user.qtbot, user.viewer)
+    assert layer.contrast_limits == [data[0].min(), data[0].max()]
+
+
+def roll(viewer, layer):
+    viewer.dims.roll()
+
+
+def transpose(viewer, layer):
+    viewer.dims.transpose()
+
+
+def thicken(viewer, layer):
+    viewer.dims.thickness = [4] * viewer.dims.ndim
+    if hasattr(layer, "contrast_limits"):
+        layer.projection_mode = "max"
+
+
+def grid(viewer, layer):
+    _duplicate_layer(viewer.layers)
+    viewer.canvas.grid.enabled = True
+
+
+def zoom_in_on_a_corner(viewer, layer):
+    viewer.scene.camera.zoom *= 6
+    viewer.scene.camera.center = (9, 90)
+
+
+KINDS = {
+    "raw": ((20, 80, 96), "u2", "zyx"),
+    "labels": ((20, 80, 96), "u8", "zyx"),
+    "rgb": ((20, 80, 96, 3), "u1", "zyxs"),
+    "movie": ((3, 20, 80, 96), "f4", "tzyx"),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_final_picture_is_that_of_the_same_array_in_memory(user, tmp_path, kind):
+    shape, dtype, axes = KINDS[kind]
+    data = np.random.default_rng(0).integers(0, 250, shape).astype(dtype)
+    if kind == "labels":
+        data += np.uint64(2**60)
+    if kind == "rgb":
+        path = w.write_tiff(tmp_path / "a.tif", data, photometric="rgb", tile=(16, 32))
+    else:
+        steps = [(1,) * (len(shape) - 2) + (step, step) for step in (1, 16)]
+        coarse = data[..., ::16, ::16]
+        path = w.write_pyramid(tmp_path / f"{kind}.zarr", [data, coarse], steps, (7,) * len(shape))
+    viewer = user.viewer
+    for change in (roll, transpose, thicken, grid, zoom_in_on_a_corner):
+        pictures = []
+        layer = add(viewer, path)
+        _, state, layer_type = layer.as_layer_data_tuple()
+        state |= {"multiscale": False, "metadata": {}}
+        for in_memory in (False, True):
+            if in_memory:
+                layer = viewer.add_layer(napari.layers.Layer.create(data, state, layer_type))
+            change(viewer, layer)
+            user.qtbot.waitUntil(lambda: all(layer.loaded for layer in viewer.layers))
+            pictures.append(on_screen(viewer) if in_memory else settled(user.qtbot, viewer))
+            viewer.layers.clear()
+            viewer.canvas.grid.enabled = False
+        assert pictures[0].any() and share_unlike(*pictures) < 0.005, change.__name__
+    assert user.notifications == []
+
+
+@pytest.mark.parametrize("affine", [None, [[0.8, 0.6, 5], [-0.6, 0.8, 9], [0, 0, 1]]])
+def test_a_coarse_level_lies_exactly_over_level_0(user, tmp_path, affine):
+    """Its shape is rounded up, its factors differ, and it begins in the middle of a voxel."""
+    coarse = np.random.default_rng(0).integers(0, 255, (13, 15)).astype("u1")
+    levels = [np.zeros((97, 100), "u1"), coarse]
+    path = w.write_pyramid(
+        tmp_path / "a.zarr", levels, [(2, 2), (16, 14)], (8, 8), [(0, 0), (-3, 0)]
+    )
+    viewer = user.viewer
+    layer = add(viewer, path, affine=affine, **GREY)
+    layer.locked_data_level = 1
+    ours = settled(user.qtbot, viewer)
+    layer.visible = False
+    viewer.add_image(coarse, scale=(16, 14), translate=(5, 7), affine=affine, **GREY)
+    user.qtbot.waitUntil(lambda: viewer.layers[1].loaded)
+    assert ours.any() and share_unlike(ours, on_screen(viewer)) < 0.002
+
+
+def test_a_huge_volume_without_a_pyramid(user, tmp_path, reads):
+    array = w.empty_zarr(tmp_path / "a.zarr", "a", (100_000,) * 3, (64,) * 3)
+    array[49_999, 49_900:50_100, 49_900:50_100] = 200
+    array[5, 6, 7] = 9
+    viewer = user.viewer
+    layer = add(viewer, tmp_path / "a.zarr", **GREY)
+    settled(user.qtbot, viewer)
+    assert layer.data.shape == (100_000,) * 3 and layer.data[0][5, 6, 7] == 9
+    assert in_the_middle(viewer) == [200] * 3 and layer.data_level == 0
+
+    sign = Screen.of(viewer).sign
+    for zoom in (0.05, 0.005, 1e-7):
+        reads.clear()
+        viewer.scene.camera.zoom = zoom
+        settled(user.qtbot, viewer)
+        assert sum(name.endswith("/a") for name, _ in reads) <= 1024
+    user.qtbot.waitUntil(lambda: "Zoom in" in sign.label.text() and sign.build_button.isVisible())
+    reads.clear()
+    _duplicate_layer(viewer.layers)
+    viewer.dims.ndisplay = 3
+    user.qtbot.waitUntil(lambda: layer.loaded)
+    settled(user.qtbot, viewer)
+    assert 0 < sum(name.endswith("/a") for name, _ in reads) <= 4096
+
+
+def test_the_offer_to_build_a_pyramid(user, tmp_path, monkeypatch):
+    from napari_volio.display import views
+
+    for name in ("_NEEDED_2D", "_PART_2D"):
+        monkeypatch.setattr(views, name, views._Budget(2**30, 2**20))
+    path = w.write_zarr(tmp_path / "a.zarr", "a", planes([7] * 2, 4096), chunks=(1, 256, 256))
+    add(user.viewer, path)
+    settled(user.qtbot, user.viewer)
+    user.viewer.reset_view()
+    settled(user.qtbot, user.viewer)
+    sign = Screen.of(user.viewer).sign
+    user.qtbot.waitUntil(sign.build_button.isVisible)
+    user.press(sign.build_button, sign.job, answer="Yes")
+    user.viewer.layers.clear()
+    layer = add(user.viewer, path)
+    assert not layer.metadata["volio"].levels[-1].is_computed
+
+
+def test_replaced_data_is_left_to_napari(user, tmp_path):
+    layer = add(user.viewer, w.write_zarr(tmp_path / "a.zarr", "a", planes([7] * 3, 32)), **GREY)
+    settled(user.qtbot, user.viewer)
+    layer.data = layer.data + 70
+    wait_for_grey(user, 77)
+    assert layer.get_value((1, 5, 5)) == 77
+
+
+def test_no_thread_of_the_scheduler_touches_a_layer(user, pyramid):
+    layer = add(user.viewer, pyramid)
+    threads = []
+    layer.events.set_data.connect(lambda: threads.append(threading.current_thread()))
+    jump(user, 3)
+    settled(user.qtbot, user.viewer)
+    assert set(threads) == {threading.main_thread()}

@@ -1,0 +1,118 @@
+"""What a real window shows in 3D."""
+
+import numpy as np
+import pytest
+from watching import on_screen, settled, share_unlike
+from writers import write_pyramid
+
+from napari_volio.display import views
+from napari_volio.gui.drawing import presenter
+
+pytestmark = pytest.mark.usefixtures("either_slicing")
+SHAPE = (22, 250, 301)
+SCALE = (2, 1, 1)
+
+
+@pytest.fixture
+def spots(monkeypatch):
+    """Small cubes, each with its own value, in a volume of which only a part fits the budget."""
+    monkeypatch.setattr(presenter, "_IDS_PER_STEP", 2**14)
+    data = np.zeros(SHAPE, "u1")
+    random = np.random.default_rng(0)
+    for z, y, x in random.integers(0, SHAPE, (1500, 3)):
+        data[z : z + 2, y : y + 3, x : x + 3] = random.integers(60, 255)
+    data[:, 96:105, 196:205] = 0
+    data[10:12, 99:102, 199:202] = 255
+    return data
+
+
+def open_in_3d(user, tmp_path, monkeypatch, data, name, **options):
+    monkeypatch.setattr(views, "_FINER_3D", views._Budget(data.nbytes // 3, 2**30))
+    levels = [data, data[::4, ::4, ::4]]
+    path = write_pyramid(tmp_path / f"{name}.zarr", levels, [SCALE, (8, 4, 4)], (8, 16, 16))
+    viewer = user.viewer
+    viewer.window.resize(800, 500)
+    (layer,) = viewer.open(str(path), plugin="napari-volio", **options)
+    viewer.canvas.overlays.scale_bar.visible = False
+    viewer.dims.ndisplay = 3
+    user.qtbot.waitUntil(lambda: layer.loaded)
+    settled(user.qtbot, viewer)
+    assert layer.data_level == 1
+    return layer
+
+
+def zoom_in(viewer, layer):
+    viewer.scene.camera.center = layer.data_to_world((10, 100, 200))
+    viewer.scene.camera.zoom = 10
+
+
+TURNED = [[1, 0, 0, 0], [0, 0.8, 0.6, 5], [0, -0.6, 0.8, 9], [0, 0, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("angles", "perspective", "affine"),
+    [((0, 0, 0), 0, None), ((20, 35, -15), 0, TURNED), ((-25, 10, 30), 40, None)],
+)
+def test_a_zoom_shows_what_level_0_would(
+    user, tmp_path, monkeypatch, spots, angles, perspective, affine
+):
+    look = {"contrast_limits": (0, 255), "interpolation3d": "nearest", "affine": affine}
+    layer = open_in_3d(user, tmp_path, monkeypatch, spots, "raw", **look)
+    viewer = user.viewer
+    zoom_in(viewer, layer)
+    viewer.scene.camera.angles = angles
+    viewer.scene.camera.perspective = perspective
+    ours = settled(user.qtbot, viewer)
+    assert layer.data_level == 0 and layer._slice.image.raw.size < spots.size // 3
+    layer.visible = False
+    whole = viewer.add_image(spots, scale=layer.scale, translate=layer.translate, **look)
+    user.qtbot.waitUntil(lambda: whole.loaded)
+    # The rays are sampled at other points, which changes the edges of the cubes a little.
+    assert ours.any(axis=-1).mean() > 0.1 and share_unlike(ours, on_screen(viewer)) < 0.04
+
+
+def test_the_coarse_picture_stays_until_the_fine_one_is_whole(
+    user, tmp_path, monkeypatch, spots, gate
+):
+    layer = open_in_3d(user, tmp_path, monkeypatch, spots, "raw")
+    gate.hold("s0")
+    gate.on_gui_thread.clear()
+    zoom_in(user.viewer, layer)
+    on_screen(user.viewer)
+    user.qtbot.waitUntil(lambda: bool(gate.waiting))
+    assert on_screen(user.viewer).any() and layer.data_level == 1
+    gate.open()
+    settled(user.qtbot, user.viewer)
+    assert layer.data_level == 0 and gate.on_gui_thread == []
+    user.viewer.reset_view()
+    on_screen(user.viewer)
+    assert layer._slice.image.raw.shape == layer.data[1].shape
+
+
+def test_picking_labels_and_the_bounding_box(user, tmp_path, monkeypatch, spots, gate):
+    ids = spots.astype("u8") * 2**40
+    layer = open_in_3d(user, tmp_path, monkeypatch, ids, "labels")
+    viewer = user.viewer
+    ray = {"view_direction": np.array([1.0, 0, 0]), "dims_displayed": [0, 1, 2]}
+    gate.hold("s0")
+    zoom_in(viewer, layer)
+    on_screen(viewer)
+    gate.open_soon()
+    assert layer.get_value((0, 99, 201), **ray)[1] == 255 * 2**40  # though it is still loading
+    pixels = settled(user.qtbot, viewer)
+    assert layer.data_level == 0 and pixels[pixels.shape[0] // 2, pixels.shape[1] // 2].any()
+    for y, x in [(99, 199), (101, 201), (98, 200), (100, 202), (90, 210), (3, 7), (240, 20)]:
+        column = ids[:, y, x]
+        expected = (0, column[column > 0][0]) if column.any() else None
+        assert layer.get_value((0, y, x), **ray) == expected
+
+    layer.opacity = 0
+    layer.bounding_box.visible = True
+    viewer.scene.camera.center = layer.data_to_world((10, 245, 295))
+    ours = settled(user.qtbot, viewer)
+    assert layer.data_level == 0
+    layer.visible = False
+    whole = viewer.add_labels(ids, scale=layer.scale, translate=layer.translate, opacity=0)
+    whole.bounding_box.visible = True
+    user.qtbot.waitUntil(lambda: whole.loaded)
+    assert ours.any() and share_unlike(ours, on_screen(viewer)) < 0.001
