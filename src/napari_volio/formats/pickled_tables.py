@@ -24,6 +24,7 @@ from napari_volio.errors import (
     PathNotFoundError,
     decoding,
     reading_from,
+    reading_metadata,
 )
 from napari_volio.storage.files import open_file
 from napari_volio.storage.locations import absolute
@@ -163,10 +164,8 @@ def _unpickle(path: Path) -> Any:
         raise PathNotFoundError("The table does not exist")
     if path.stat().st_size > limits.TABLE_BYTES:
         raise LimitError("The table is over the limit of 4 GiB")
-    try:
+    with reading_metadata(path):
         file = io.BufferedReader(open_file(path))
-    except OSError as error:
-        raise MetadataError(f"Reading failed ({error.strerror or error})") from error
     # Python 2 keeps the bytes of an array in a string, and latin-1 leaves each byte as it is.
     unpickler = _PlainUnpickler(file, encoding="latin1")
     try:

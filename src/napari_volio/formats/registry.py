@@ -267,6 +267,25 @@ def format_by_suffix(name: str) -> Format | None:
     return None
 
 
+def format_to_write(path: Path) -> Format | None:
+    """Find the format that a new container of this name would have.
+
+    Parameters
+    ----------
+    path
+        It need not exist.
+
+    Returns
+    -------
+    Format or None
+        The first row that has the path's suffix among its `written_suffixes`.
+    """
+    for format_ in FORMATS:
+        if path.suffix.lower() in format_.written_suffixes:
+            return format_
+    return None
+
+
 def stands_for_its_folder(name: str) -> bool:
     """Tell whether a file is metadata, so that opening it means opening its folder.
 

@@ -33,9 +33,9 @@ from napari_volio.errors import (
     FormatError,
     MetadataError,
     PathNotFoundError,
-    VolioError,
     decoding,
     reading_from,
+    reading_metadata,
     warn,
 )
 from napari_volio.formats.tar_images import IMAGE_SUFFIXES, decode_image, measure_image
@@ -167,14 +167,11 @@ class TarArchive:
     @contextmanager
     def _reading(self) -> Iterator[None]:
         """Turn the errors of the disk into ours."""
-        try:
-            yield
-        except VolioError:
-            raise
-        except FileNotFoundError as error:
-            raise PathNotFoundError("The archive does not exist", self.path) from error
-        except OSError as error:
-            raise MetadataError(f"Reading failed ({error.strerror or error})", self.path) from error
+        with reading_metadata(self.path):
+            try:
+                yield
+            except FileNotFoundError as error:
+                raise PathNotFoundError("The archive does not exist", self.path) from error
 
     def _open(self) -> IO[bytes]:
         return io.BufferedReader(files.open_file(self.path))

@@ -9,7 +9,7 @@ from napari_volio.datasets.slots.folder import FolderSlot, visible_entries
 from napari_volio.errors import DestinationError, OptionError
 from napari_volio.formats.container_folders import has_metadata
 from napari_volio.formats.containers import StoreNode
-from napari_volio.formats.registry import FORMATS, HDF5, ZARR, Format, format_of
+from napari_volio.formats.registry import FORMATS, HDF5, ZARR, Format, format_of, format_to_write
 from napari_volio.storage.locations import Location, PathLike
 from napari_volio.storage.stores.folder import FolderStore
 
@@ -96,9 +96,9 @@ def split_container(path: Path) -> tuple[Path, str]:
     >>> container.name, inner
     ('a.h5', 'b.zarr/raw')
     """
-    innermost_first = [item for item in (path, *path.parents) if _format_by_suffix(item)]
+    innermost_first = [item for item in (path, *path.parents) if format_to_write(item)]
     hdf5_files = [
-        item for item in innermost_first if _format_by_suffix(item) is HDF5 and not item.is_dir()
+        item for item in innermost_first if format_to_write(item) is HDF5 and not item.is_dir()
     ]
     if hdf5_files:
         container = hdf5_files[-1]
@@ -109,16 +109,8 @@ def split_container(path: Path) -> tuple[Path, str]:
     return container, "/".join(path.relative_to(container).parts)
 
 
-def _format_by_suffix(path: Path) -> Format | None:
-    """Find the format that a new container of this name would have."""
-    for format_ in FORMATS:
-        if path.suffix.lower() in format_.written_suffixes:
-            return format_
-    return None
-
-
 def _format_for_new(container: Path) -> Format:
-    format_ = _format_by_suffix(container)
+    format_ = format_to_write(container)
     if format_ is None:
         *others, last = [row.written_suffixes[0] for row in FORMATS if row.written_suffixes]
         raise DestinationError(
@@ -140,7 +132,7 @@ def _stored_version(container: Path) -> str | None:
     folder = _first_folder_with_metadata(container)
     if folder is not None:
         return StoreNode(FolderStore(Location.of(folder))).format or None
-    is_in_place_of_a_file = container.is_dir() and _format_by_suffix(container) is HDF5
+    is_in_place_of_a_file = container.is_dir() and format_to_write(container) is HDF5
     if has_content or is_in_place_of_a_file:
         raise DestinationError(
             "The destination is an ordinary folder, not a Zarr or N5 container", container
@@ -158,5 +150,5 @@ def _first_folder_with_metadata(container: Path) -> Path | None:
         subfolders = []
         for folder in folders[:_SEARCH_WIDTH]:
             subfolders += [Path(entry) for entry in visible_entries(folder) if entry.is_dir()]
-        folders = [folder for folder in subfolders if _format_by_suffix(folder) is None]
+        folders = [folder for folder in subfolders if format_to_write(folder) is None]
     return None

@@ -12,7 +12,7 @@ from napari_volio.datasets.names import local_path
 from napari_volio.datasets.slots.finding import slot_for, split_container
 from napari_volio.errors import DestinationError
 from napari_volio.export.destinations.base import Destination, ExportOptions
-from napari_volio.formats.registry import FORMATS, HDF5, N5, ZARR, Format
+from napari_volio.formats.registry import HDF5, N5, ZARR, Format, format_to_write
 from napari_volio.storage import forks
 from napari_volio.storage.locations import PathLike
 
@@ -157,8 +157,7 @@ def destination_for(filename: PathLike, ds_name: str, options: ExportOptions) ->
         return destination_class(path, ds_name, options)
 
     container, _ = split_container(path)
-    is_named_well = any(container.suffix.lower() in row.written_suffixes for row in FORMATS)
-    if not (is_named_well or container.exists()):
+    if format_to_write(container) is None and not container.exists():
         raise DestinationError(
             "No format that can be written has this suffix",
             path,

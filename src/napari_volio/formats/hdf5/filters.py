@@ -14,7 +14,7 @@ import numpy as np
 from napari_volio.arrays.boxes import Shape
 from napari_volio.arrays.sources.base import Voxels
 from napari_volio.errors import CorruptDataError, MetadataError, VolioError, decoding
-from napari_volio.formats.codecs import compress, decompress
+from napari_volio.formats.codecs import compress, decompress, voxels_from_bytes
 from napari_volio.formats.hdf5.files import decoding_structure
 from napari_volio.limits import MIB
 
@@ -124,13 +124,9 @@ class Filters:
         CorruptDataError
             If the bytes cannot be decoded, or give a chunk of another size.
         """
-        expected = self._chunk_bytes
         for code in reversed(self.codes):
-            data = self._undo(code, data, expected)
-        size = memoryview(data).nbytes
-        if size != expected:
-            raise CorruptDataError(f"There are {size} bytes of voxels in place of {expected}")
-        return np.frombuffer(data, self.dtype).reshape(self.chunks)
+            data = self._undo(code, data, self._chunk_bytes)
+        return voxels_from_bytes(data, self.dtype, self.chunks)
 
     def _undo(self, code: int, data: Any, limit: int) -> Any:
         """Undo one filter, whose result may have up to `limit` bytes."""
