@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -172,6 +172,18 @@ class Node:
         """
         return None
 
+    def expect(self, paths: Iterable[str]) -> None:
+        """Say which nodes `get` may soon be asked for, so that a server gets the requests together.
+
+        This does not wait for their replies, never fails, and does not change what `get` gives.
+        Only nodes on a server act on it.
+
+        Parameters
+        ----------
+        paths
+            As for `get`, the likeliest first. They need not exist.
+        """
+
     def get(self, path: str) -> Node | None:
         """Find a node below this one.
 
@@ -190,7 +202,7 @@ class Node:
             if name in ("", "."):
                 continue
             if name not in node.children:
-                node.children[name] = node.load_child(name) if _stays_inside(name) else None
+                node.children[name] = node.load_child(name) if stays_inside(name) else None
             child = node.children[name]
             if child is None:
                 return None
@@ -249,6 +261,16 @@ class Node:
             node = node.parent
 
 
-def _stays_inside(name: str) -> bool:
-    """Tell whether a name is safe to open. Metadata must not lead us out of the container."""
+def stays_inside(name: str) -> bool:
+    """Tell whether a name is safe to open. Metadata must not lead us out of the container.
+
+    Parameters
+    ----------
+    name
+        One name of a path.
+
+    Returns
+    -------
+    bool
+    """
     return name != ".." and "\\" not in name and "\0" not in name

@@ -90,7 +90,9 @@ def find_candidates(start: Node, on_error: ErrorHandler) -> Iterator[Candidate]:
             on_error(error)
             continue
         yield from contents.volumes.items()
-        for child in natsorted(contents.unsearched_children, reverse=True):
+        children = natsorted(contents.unsearched_children, reverse=True)
+        node.expect(reversed(children))
+        for child in children:
             waiting.append((node, child, depth + 1))
 
 
@@ -240,6 +242,7 @@ def crop_to_spec(volume: Multiscale, place: ContainerPath) -> Multiscale:
 
 def _nearest_node(root: Node, path: str) -> Node:
     """Follow `path` for as long as there are nodes."""
+    root.expect([path])
     node = root
     for name in path.split("/"):
         child = node.get(name)

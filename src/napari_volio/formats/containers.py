@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 import zipfile
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from napari_volio import limits
 from napari_volio.arrays.headers import Header
-from napari_volio.arrays.node import Node
+from napari_volio.arrays.node import Node, stays_inside
 from napari_volio.errors import (
     CorruptDataError,
     PathNotFoundError,
@@ -27,26 +29,50 @@ from napari_volio.formats.container_folders import (
     holds_chunks,
 )
 from napari_volio.formats.keyed_arrays import Describe, Description
-from napari_volio.formats.registry import N5
+from napari_volio.formats.registry import N5, ZARR, format_by_suffix
 from napari_volio.storage import forks
 from napari_volio.storage.documents import read_json
 from napari_volio.storage.files import open_file
 from napari_volio.storage.forks import cached_property
-from napari_volio.storage.locations import Location
+from napari_volio.storage.locations import Location, join_keys
 from napari_volio.storage.stores.archive import ZipStore
 from napari_volio.storage.stores.base import DeniedError, FolderIndex, Store
 from napari_volio.storage.stores.folder import FolderStore
 from napari_volio.storage.stores.references import ReferenceStore
 
 _LEVEL_NAME = re.compile(r"s?\d+")  # such as s0 in N5, or 0 in OME-Zarr
+_FIRST_LEVEL = "s0"  # where a server cannot list, it is the only sign of a plain pyramid
+_MOST_EXPECTED_PATHS = 48
+
+
+class _Reader(NamedTuple):
+    """How one format reads a folder's metadata, and the files that it may ask for."""
+
+    describe: Describe
+    documents: tuple[str, ...]
 
 
 @functools.cache
-def _describers() -> dict[str, Describe]:
-    """Give each format's function for reading a folder's metadata, in the order of trying them."""
+def _readers() -> dict[str, _Reader]:
+    """Give each format's reader by the format's name, in the order of trying them."""
     # They are loaded only now, since they need the codec libraries.
     modules = [forks.load(f"{__package__}.{name}") for name in ("zarr.v3", "zarr.v2", "n5.blocks")]
-    return {module.FORMAT: module.describe for module in modules}
+    return {module.FORMAT: _Reader(module.describe, module.DOCUMENTS) for module in modules}
+
+
+def _expect_folders(store: Store, paths: Iterable[str], formats: Sequence[str]) -> None:
+    """Have a server asked for all the metadata that some folders would have in some formats."""
+    names = [name for format_name in formats for name in _readers()[format_name].documents]
+    store.expect_documents(join_keys(path, name) for path in paths for name in names)
+
+
+def _steps_along(path: str) -> Iterator[str]:
+    """Yield the paths that `Node.get` would load in turn, such as "em" and then "em/raw"."""
+    names = [name for name in path.split("/") if name not in ("", ".")]
+    for count, name in enumerate(names[: limits.NESTING], start=1):
+        if not stays_inside(name):
+            return
+        yield "/".join(names[:count])
 
 
 class StoreNode(Node):
@@ -85,16 +111,20 @@ class StoreNode(Node):
         self.format = format_name
         self.x_first = format_name == N5.name
 
-    def _read_metadata(self) -> None:
-        describers = _describers()
+    def _formats_to_try(self) -> list[str]:
         if self.store.is_remote and self.format:
             # On a server each try is a request, so a container is taken to be of one kind.
-            describers = {self.format: describers[self.format]}
+            return [self.format]
+        return list(_readers())
+
+    def _read_metadata(self) -> None:
+        formats = self._formats_to_try()
+        _expect_folders(self.store, [self.path], formats)
         denial = None
-        for format_name, describe in describers.items():
+        for format_name in formats:
             try:
                 with reading_metadata(self.location, "its metadata"):
-                    found = describe(self.store, self.path)
+                    found = _readers()[format_name].describe(self.store, self.path)
             except DeniedError as error:  # a server may deny hidden files, which N5 does not have
                 denial = error
                 continue
@@ -135,6 +165,16 @@ class StoreNode(Node):
 
     def names(self) -> list[str]:
         return self._names
+
+    def expect(self, paths: Iterable[str]) -> None:
+        if not self.store.is_remote or self.is_array:
+            return
+        likeliest = itertools.islice(paths, _MOST_EXPECTED_PATHS)
+        folders = [self.join(step) for path in likeliest for step in _steps_along(path)]
+        _expect_folders(self.store, folders, self._formats_to_try())
+        # Only a folder with something expected in it is listed. Any other may be full of chunks.
+        for group in dict.fromkeys(folder.rpartition("/")[0] for folder in folders):
+            self.store.expect_listing(group)
 
     def load_child(self, name: str) -> Node | None:
         if self.is_array:
@@ -253,15 +293,41 @@ def open_url(url: Location) -> tuple[Node, str]:
     names = parts.path.rstrip("/").split("/")
     if names[-1] in METADATA_FILES:
         names.pop()
+    guesses = []
     for depth in _possible_root_depths(names):
         root_url = urlunsplit(parts._replace(path="/".join(names[:depth])))
-        store = remote_store(Location(root_url))
+        guesses.append((remote_store(Location(root_url)), unquote("/".join(names[depth:]))))
+    for store, inner in guesses:
+        _expect_opening(store, inner)
         root = StoreNode(store)
-        if not root.is_implicit or root.names() or _has_first_level(root):
-            return root, unquote("/".join(names[depth:]))
+        if not root.is_implicit or root.names():
+            return root, inner
+        # The next guess is needed unless this root has a first level, so both are asked at once.
+        root.expect([_FIRST_LEVEL])
+        _expect_opening(*guesses[-1])
+        if _has_first_level(root):
+            return root, inner
     if store.denies_missing_keys:
         raise RemoteError("Access denied", store.location)
     raise PathNotFoundError("There is no Zarr or N5 metadata", store.location)
+
+
+def _expect_opening(store: Store, inner: str) -> None:
+    """Have a server asked at once for the metadata of the root, and of all the way to `inner`."""
+    all_formats = list(_readers())
+    _expect_folders(store, [""], all_formats)
+    named_format = format_by_suffix(store.location.file_name)
+    if named_format is not N5:
+        store.expect_documents(ZARR.side_files)  # the consolidated metadata
+    # Only the root tells the format. A wrong guess from the container's name costs a round trip.
+    likely_formats = all_formats
+    if named_format is N5:
+        likely_formats = [N5.name]
+    elif named_format is ZARR:
+        likely_formats = [name for name in all_formats if name != N5.name]
+    _expect_folders(store, _steps_along(join_keys(inner, _FIRST_LEVEL)), likely_formats)
+    for path in ("", *_steps_along(inner)):
+        store.expect_listing(path)
 
 
 def _possible_root_depths(names: list[str]) -> list[int]:
@@ -278,5 +344,5 @@ def _possible_root_depths(names: list[str]) -> list[int]:
 
 
 def _has_first_level(node: Node) -> bool:
-    level = node.get("s0")
+    level = node.get(_FIRST_LEVEL)
     return level is not None and level.is_array

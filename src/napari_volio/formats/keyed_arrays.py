@@ -1,7 +1,8 @@
 """What Zarr and N5 arrays share: JSON metadata, and chunks that are keys of a store.
 
 Each of these formats has a function `describe`, which looks at one folder of a store and gives a
-`Description`. If the folder is an array, that says how to open it as an `InStore`.
+`Description`. If the folder is an array, that says how to open it as an `InStore`. The format's
+`DOCUMENTS` names the files that `describe` may read, so that a server can be asked for all at once.
 """
 
 from __future__ import annotations
@@ -256,6 +257,12 @@ class InStore(Stored):
             raise ConflictError("The dataset is no longer an array", self.location)
         return source
 
+    def look_ahead(self) -> None:
+        """Start the checks that follow a read, so that a server answers them beside the chunks."""
+        self.identity.look_ahead()
+        if self.placement_guard is not None:
+            self.placement_guard.look_ahead()
+
     def _path_of(self, index: Index) -> Path:
         return Path(self.disk_paths[0], self.key(index))
 
@@ -357,6 +364,7 @@ class OneKeyPerChunk(InStore):
         return self.chunk_store.get_at_most(join_keys(self.prefix, key), self.most_stored_bytes)
 
     def load(self, indices: Sequence[Index]) -> Iterator[Voxels | None]:
+        self.look_ahead()
         for index in indices:
             data = self.fetch(index)
             yield None if data is None else self.decode(data, index)

@@ -4,6 +4,7 @@ Nothing here knows of arrays, voxels or a format's layout. That belongs in `arra
 
 For reading, start with `locations`, which names a file or URL, and `stores`, which gets the bytes
 of a Zarr or N5 container. `documents` parses JSON and XML, and `watching` notices changed files.
+`background` lets several requests wait for a server at once.
 
 For writing, there are three ways, by what is written:
 

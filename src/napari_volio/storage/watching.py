@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
+from napari_volio.storage.background import BackgroundCall
 from napari_volio.storage.files import retry_while_in_use
 from napari_volio.storage.locations import PathLike
 
@@ -204,7 +205,10 @@ class Watch:
         Watch or None
             None if nothing has changed, or else a watch that starts from what was just seen.
         """
-        current = {name: watched.look() for name, watched in self._watched.items()}
+        looks = {name: watched.look for name, watched in self._watched.items()}
+        if self.is_costly:  # all the requests go out before any is waited for
+            looks = {name: BackgroundCall(look).result for name, look in looks.items()}
+        current = {name: look() for name, look in looks.items()}
         if all(current[name] == watched.seen for name, watched in self._watched.items()):
             return None
         renewed = Watch()

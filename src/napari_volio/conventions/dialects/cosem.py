@@ -101,10 +101,11 @@ def contents(group: Node) -> Contents | None:
             datasets = list_of(multiscale, "datasets", dict)
         case _:
             return None  # it may be OME-Zarr's
+    paths = [str(required_value(dataset, "path")) for dataset in datasets]
+    group.expect(paths)
     levels = []
     level_folders = set()
-    for dataset in datasets:
-        path = str(required_value(dataset, "path"))
+    for path, dataset in zip(paths, datasets, strict=True):
         levels.append(partial(_level, group, path, dataset))
         level_folders.add(path.strip("/").partition("/")[0])
     unsearched_children = [name for name in group.names() if name not in level_folders]

@@ -108,6 +108,7 @@ def contents(group: Node) -> Contents | None:
     """
     if group.is_array or "painteraData" not in group.attrs:
         return None
+    group.expect(["data/s0"])
     data = group.require("data")
     paths = [f"data/{name}" for name in plain_pyramids.level_names(data)]
     if not paths:

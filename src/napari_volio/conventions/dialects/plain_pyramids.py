@@ -24,6 +24,7 @@ from napari_volio.errors import RemoteError, VolioError
 from napari_volio.geometry.axes import parse_axis
 
 _MOST_LEVELS = 40
+_LEVELS_ASKED_AT_ONCE = 8  # of a server that cannot list
 _SMALLEST_FACTOR = 1.5  # by which a level must shrink along at least one axis
 
 
@@ -119,11 +120,14 @@ def _names_like_levels(group: Node) -> list[str]:
         if child is None or not child.is_array:
             break
         names.append(child.name)
+        if number % _LEVELS_ASKED_AT_ONCE == 0:
+            group.expect(f"s{number + 1 + ahead}" for ahead in range(_LEVELS_ASKED_AT_ONCE))
     return names
 
 
 def _arrays_that_open(group: Node, names: list[str]) -> list[Node]:
     """Open arrays up to the first that is broken, which `build_volume` will report."""
+    group.expect(names)
     arrays = []
     for name in names:
         try:

@@ -35,6 +35,7 @@ from napari_volio.storage.locations import join_keys
 from napari_volio.storage.stores.base import Store
 
 FORMAT = "N5"
+DOCUMENTS = ("attributes.json",)
 
 # The codec for each of N5's types of compression, apart from "raw" and "lz4".
 _CODEC_IDS = {"gzip": "gzip", "bzip2": "bz2", "xz": "xz", "blosc": "blosc", "zstd": "zstd"}

@@ -4,6 +4,7 @@ An array's layout is in `.zarray`, a group is marked by `.zgroup`, and the attri
 in `.zattrs`. Chunks at the array's edge are stored at full size.
 """
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -41,6 +42,7 @@ from napari_volio.formats.keyed_arrays import (
     required_of_any_kind,
 )
 from napari_volio.formats.writing import ArraySpec, Codec
+from napari_volio.storage.background import BackgroundCall
 from napari_volio.storage.documents import checked, required
 from napari_volio.storage.files import write_json
 from napari_volio.storage.locations import join_keys
@@ -49,6 +51,7 @@ from napari_volio.storage.stores.base import DeniedError, Store
 from napari_volio.storage.watching import Watch
 
 FORMAT = "Zarr v2"
+DOCUMENTS = (".zarray", ".zattrs", ".zgroup")
 SEPARATORS = (".", "/")  # one of them stands between the numbers in a chunk's key
 
 _SAMPLED_ENTRIES = 32
@@ -232,9 +235,13 @@ class Zarr2Array(OneKeyPerChunk):
     def fetch(self, index: Index) -> bytes | None:
         if self.separator:
             return super().fetch(index)
+        keys = [separator.join(map(str, index)) for separator in SEPARATORS]
+        fetches: list[Callable[[], bytes | None]] = [partial(self._fetch_key, key) for key in keys]
+        if self.chunk_store.is_remote:  # both requests go out before either is waited for
+            fetches = [BackgroundCall(fetch).result for fetch in fetches]
         # The first chunk that is found settles the separator.
-        for separator in SEPARATORS:
-            data = self._fetch_key(separator.join(map(str, index)))
+        for separator, fetch in zip(SEPARATORS, fetches, strict=True):
+            data = fetch()
             if data is not None:
                 self.separator = separator
                 return data

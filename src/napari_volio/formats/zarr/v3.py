@@ -13,6 +13,7 @@ from napari_volio.storage.locations import join_keys
 from napari_volio.storage.stores.base import Store
 
 FORMAT = "Zarr v3"
+DOCUMENTS = ("zarr.json",)
 
 
 def describe(store: Store, prefix: str) -> Description | None:

@@ -189,6 +189,7 @@ class _ShardedArray(_Zarr3Array):
         return tuple(at * count + within for at, count, within in axes)
 
     def load(self, indices: Sequence[Index]) -> Iterator[Voxels | None]:
+        self.look_ahead()
         for shard, in_shard in itertools.groupby(indices, self._shard_of):
             wanted = [self._inner_index(index) for index in in_shard]
             for data in self._stored_chunks(shard, wanted):

@@ -3,5 +3,5 @@
 A store gives the bytes of a key, and knows nothing of what they mean. That belongs in `formats`.
 Start with `base`, which says what a store must do, and `folder`, which is the simplest. The others
 read a zip file (`archive`), a web server (`http`), a bucket (`remote`) and a reference file
-(`references`).
+(`references`). `connections` and `early_requests` serve `http`.
 """

@@ -1,7 +1,7 @@
 """What Zarr and N5 need from a place that maps keys to bytes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -172,6 +172,26 @@ class Store(ABC):
         if data is None:
             return None
         return Document(parse_json(data, location), Watch(), written=None)
+
+    def expect_documents(self, keys: Iterable[str]) -> None:  # noqa: B027
+        """Say which keys `document` may soon be asked for, so that a server gets them together.
+
+        This does not wait for their replies, and never fails. A local store ignores it.
+
+        Parameters
+        ----------
+        keys
+            The likeliest first. They need not exist.
+        """
+
+    def expect_listing(self, prefix: str) -> None:  # noqa: B027
+        """Do for `folders` what `expect_documents` does for `document`.
+
+        Parameters
+        ----------
+        prefix
+            The folder's key. It need not exist.
+        """
 
     def watch_for(self, key: str) -> Watch:
         """Watch for a key to appear.

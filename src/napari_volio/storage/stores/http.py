@@ -5,31 +5,33 @@ trouble never shows as empty voxels.
 """
 
 import hashlib
+import itertools
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from http import HTTPStatus
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlsplit, urlunsplit
 
 import requests
-from requests.adapters import HTTPAdapter
 
 from napari_volio import limits
 from napari_volio.errors import RemoteError, reading_metadata
 from napari_volio.storage import retrying
+from napari_volio.storage.background import BackgroundCall
 from napari_volio.storage.documents import parse_json
 from napari_volio.storage.files import EVERYTHING
-from napari_volio.storage.forks import cached_property, per_process
+from napari_volio.storage.forks import ThreadLock, cached_property
 from napari_volio.storage.locations import Location, join_keys
 from napari_volio.storage.stores.base import DeniedError, Document, ReadSpan, Store
+from napari_volio.storage.stores.connections import Sender
+from napari_volio.storage.stores.early_requests import MOST_AT_ONCE, EarlyRequests
 from napari_volio.storage.watching import Watch
 
 T = TypeVar("T")
 
 TIMEOUT_SECONDS = 30.0
-_CONNECTIONS = 32
 _REMEMBERED_INDICES = 256
 _TEMPORARY_STATUSES = (
     HTTPStatus.TOO_MANY_REQUESTS,
@@ -84,10 +86,15 @@ class HttpStore(Store):
 
     def __init__(self, location: Location):
         super().__init__(location)
+        self._sender = Sender()
         self._shard_indices: dict[str, Reply] = {}
+        self._index_requests: dict[str, BackgroundCall[Reply | None]] = {}
+        self._index_lock = ThreadLock()
+        self._early_requests: EarlyRequests[Reply | None] = EarlyRequests()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_shard_indices": {}}
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy takes along no replies and no threads, and reads its own environment.
+        return type(self), (self.location,)
 
     def url_of(self, key: str) -> str:
         """Work out where to ask for a key.
@@ -125,6 +132,11 @@ class HttpStore(Store):
 
     def folders(self, prefix: str) -> list[str]:
         return []
+
+    def expect_documents(self, keys: Iterable[str]) -> None:
+        new_keys = (key for key in keys if self.url_of(key) not in self._early_requests)
+        for key in itertools.islice(new_keys, MOST_AT_ONCE):
+            self._request_early(self.url_of(key), self.location / key)
 
     def document(self, key: str) -> Document | None:
         location = self.location / key
@@ -188,10 +200,19 @@ class HttpStore(Store):
     def _request_key(self, key: str, span: slice, limit: int = limits.CHUNK_BYTES) -> Reply | None:
         return self.request(self.url_of(key), self.location / key, span, limit)
 
+    def _request_early(self, url: str, location: Location) -> None:
+        """Send the request for some metadata now, for `_take_early_or_request` to find."""
+        request = partial(self.request, url, location, EVERYTHING, limits.METADATA_BYTES)
+        self._early_requests.send(url, request)
+
+    def _take_early_or_request(self, url: str, location: Location) -> Reply | None:
+        request = partial(self.request, url, location, EVERYTHING, limits.METADATA_BYTES)
+        return self._early_requests.reply(url, request)
+
     def _request_metadata(self, key: str) -> Reply | None:
         """Get a metadata file. A denial means that it is absent, if missing keys are denied."""
         try:
-            return self._request_key(key, EVERYTHING, limits.METADATA_BYTES)
+            return self._take_early_or_request(self.url_of(key), self.location / key)
         except DeniedError:
             if self.denies_missing_keys:
                 return None
@@ -212,7 +233,7 @@ class HttpStore(Store):
         def read_index(span: slice) -> bytes | None:
             nonlocal index
             if index is None:
-                index = self._request_key(key, span)
+                index = self._request_index(key, span)
             if index is None:
                 return None
             if len(self._shard_indices) >= _REMEMBERED_INDICES:
@@ -228,6 +249,18 @@ class HttpStore(Store):
             return reply.body
 
         return read(read_index, read_rest)
+
+    def _request_index(self, key: str, span: slice) -> Reply | None:
+        """Get a shard's index. Threads that want it at the same time share one request."""
+        with self._index_lock:
+            call = self._index_requests.get(key)
+            if call is None or not call.is_running:
+                call = BackgroundCall(partial(self._request_key, key, span))
+                self._index_requests[key] = call
+        try:
+            return call.result()
+        finally:
+            self._index_requests.pop(key, None)
 
     def _request_once(self, url: str, location: Location, span: slice, limit: int) -> Reply | None:
         response, body = self._download(url, location, span, limit)
@@ -251,15 +284,12 @@ class HttpStore(Store):
         self, url: str, location: Location, span: slice, limit: int
     ) -> tuple[requests.Response, bytearray]:
         """Make one request, and take its body, whatever the status is."""
-        session = _session()
         headers = _headers_for(span)
         signer = self.signer()
         body = bytearray()
         # The messages of requests would repeat the URL's credentials, so only their class is told.
         try:
-            with session.get(
-                url, headers=headers, auth=signer, timeout=TIMEOUT_SECONDS, stream=True
-            ) as response:
+            with self._sender.get(url, headers, signer, TIMEOUT_SECONDS) as response:
                 for piece in response.iter_content(limits.MIB):
                     body += piece
                     if len(body) > limit:
@@ -287,15 +317,6 @@ def quote_key(key: str) -> str:
         With its slashes kept.
     """
     return quote(key, errors="surrogatepass")
-
-
-@per_process
-def _session() -> requests.Session:
-    """Make the pool of connections that all stores share."""
-    session = requests.Session()
-    for scheme in ("http://", "https://"):
-        session.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
-    return session
 
 
 def _headers_for(span: slice) -> dict[str, str]:

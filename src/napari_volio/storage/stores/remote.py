@@ -14,8 +14,7 @@ from xml.etree.ElementTree import Element
 from napari_volio import limits
 from napari_volio.errors import LimitError, RemoteError, reading_metadata
 from napari_volio.storage.documents import parse_xml
-from napari_volio.storage.files import EVERYTHING
-from napari_volio.storage.forks import per_process
+from napari_volio.storage.forks import ThreadLock, per_process
 from napari_volio.storage.locations import Location, join_keys
 from napari_volio.storage.stores.base import DeniedError
 from napari_volio.storage.stores.http import HttpStore, quote_key
@@ -24,6 +23,7 @@ from napari_volio.storage.stores.http import HttpStore, quote_key
 _MOST_PAGES = limits.NODES // 100
 _DEFAULT_AWS_REGION = "us-east-1"
 _GOOGLE_READ_ONLY_SCOPE = "https://www.googleapis.com/auth/devstorage.read_only"
+_google_sign_in = ThreadLock()
 
 
 def remote_store(location: Location) -> HttpStore:
@@ -60,13 +60,15 @@ class _BucketStore(HttpStore):
         bucket_url, key_in_bucket = self._bucket_and_key(key)
         return f"{bucket_url}/{quote_key(key_in_bucket)}"
 
+    def expect_listing(self, prefix: str) -> None:
+        self._request_early(self._listing_url(prefix, token=None), self.location / prefix)
+
     def folders(self, prefix: str) -> list[str]:
         location = self.location / prefix
-        bucket_url, folder = self._bucket_and_key(prefix)
-        query = {"list-type": "2", "delimiter": "/", "prefix": f"{folder}/" if folder else ""}
         names = []
+        token = None
         for _ in range(_MOST_PAGES):
-            page = self._listing_page(bucket_url, query, location)
+            page = self._listing_page(self._listing_url(prefix, token), location)
             if page is None:
                 return []
             for element in page.iterfind("CommonPrefixes/Prefix"):
@@ -75,7 +77,6 @@ class _BucketStore(HttpStore):
             token = page.findtext("NextContinuationToken")
             if not token:
                 return names
-            query["continuation-token"] = token
         raise LimitError(f"The folder has over {limits.NODES} entries", location)
 
     def _bucket_and_key(self, key: str) -> tuple[str, str]:
@@ -84,14 +85,19 @@ class _BucketStore(HttpStore):
         container = unquote(parts.path).strip("/")
         return self._url_of_bucket(parts.hostname or ""), join_keys(container, key)
 
-    def _listing_page(
-        self, bucket_url: str, query: dict[str, str], location: Location
-    ) -> Element | None:
+    def _listing_url(self, prefix: str, token: str | None) -> str:
+        """Give the URL of one page of a listing. `token` is from the page before it."""
+        bucket_url, folder = self._bucket_and_key(prefix)
+        query = {"list-type": "2", "delimiter": "/", "prefix": f"{folder}/" if folder else ""}
+        if token:
+            query["continuation-token"] = token
+        return f"{bucket_url}/?{urlencode(query, quote_via=quote, errors='surrogatepass')}"
+
+    def _listing_page(self, url: str, location: Location) -> Element | None:
         """Get one page of a listing, or None if the bucket does not let us list."""
-        url = f"{bucket_url}/?{urlencode(query, quote_via=quote, errors='surrogatepass')}"
         try:
             with reading_metadata(location):
-                reply = self.request(url, location, EVERYTHING, limits.METADATA_BYTES)
+                reply = self._take_early_or_request(url, location)
         except DeniedError:
             return None
         return None if reply is None else parse_xml(reply.body, location)
@@ -145,12 +151,13 @@ class _GoogleStore(_BucketStore):
 
         def sign(request: Any) -> Any:
             try:
-                if account_file not in accounts:
-                    accounts[account_file] = Credentials.from_service_account_file(
-                        account_file, scopes=[_GOOGLE_READ_ONLY_SCOPE]
-                    )
-                account = accounts[account_file]
-                account.before_request(Request(), "GET", request.url, request.headers)
+                with _google_sign_in:  # requests that go out together share one access token
+                    if account_file not in accounts:
+                        accounts[account_file] = Credentials.from_service_account_file(
+                            account_file, scopes=[_GOOGLE_READ_ONLY_SCOPE]
+                        )
+                    account = accounts[account_file]
+                    account.before_request(Request(), "GET", request.url, request.headers)
             except (GoogleAuthError, OSError, ValueError, AttributeError) as error:
                 # google-auth raises the last of these for a file that holds no JSON object.
                 raise RemoteError(f"Cannot sign in to Google ({error})", account_file) from None

@@ -52,6 +52,8 @@ _PART = "its OME-Zarr metadata"
 _GROUPS_WITHOUT_IMAGES = ("OME", "tables", "coordinateTransformations")
 _MOST_UNLISTED_SERIES = 1000
 _AXES_OF_EARLY_VERSIONS = "tczyx"
+# The search of an image goes into `labels`, which a server that cannot list tries as a pyramid.
+_SEARCHED_FOR_LABELS = "labels/s0"
 
 
 def metadata(node: Node) -> dict[str, Any]:
@@ -102,11 +104,14 @@ def contents(node: Node) -> Contents | None:
     children = [name for name in node.names() if name not in _GROUPS_WITHOUT_IMAGES]
     if stated.get("multiscales"):
         datasets = objects_or_empty(_first_multiscale(stated), "datasets")
-        level_folders = {_path_of(dataset).partition("/")[0] for dataset in datasets}
+        level_paths = [_path_of(dataset) for dataset in datasets]
+        level_folders = {path.partition("/")[0] for path in level_paths}
         others = [name for name in children or ["labels"] if name not in level_folders]
+        _expect_levels_and_labels(node, level_paths)
         return Contents({node.path: partial(image, node)}, others)
     if node.name == "labels" and isinstance(stated.get("labels"), list):
         listed = [str(name) for name in stated["labels"]]
+        _expect_label_images(node, listed)
         return Contents({}, _without_repeats(listed + children))
     if "bioformats2raw.layout" in stated:
         return Contents({}, children or _series(node))
@@ -115,6 +120,23 @@ def contents(node: Node) -> Contents | None:
     if isinstance(stated.get("scene"), dict):
         return Contents({}, children or _images_of_scene(node))
     return None
+
+
+def _expect_levels_and_labels(group: Node, level_paths: list[str]) -> None:
+    """Expect the nodes that opening an image, and searching it for labels, will ask for."""
+    group.expect(level_paths)
+    if "labels" in group.names() or not group.names():
+        group.expect([_SEARCHED_FOR_LABELS])
+
+
+def _expect_label_images(labels: Node, names: list[str]) -> None:
+    """Expect label images together with their levels, which are mostly named like the image's."""
+    labels.expect(names)
+    siblings = list(labels.parent.children.values()) if labels.parent else []
+    paths = [node.name for node in siblings if node is not None and node.is_array]
+    if not labels.names():
+        paths.append(_SEARCHED_FOR_LABELS)
+    labels.expect(f"{name}/{path}" for name in names for path in paths)
 
 
 def fields_of_view(well: Node) -> list[str]:
