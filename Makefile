@@ -23,7 +23,7 @@ lint: $(VENV)/.test $(VENV)/.lint
 
 bench: $(VENV)/.bench
 	$(BIN)/pip install --quiet pyklb || echo "pyklb does not build here, so it is left out."
-	$(BIN)/python benchmarks/run.py $(ARGS)
+	scripts/with-display $(BIN)/python benchmarks/run.py $(ARGS)
 
 docs: $(VENV)/.lint
 	$(BIN)/mkdocs build --strict

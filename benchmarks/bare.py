@@ -1,5 +1,7 @@
 """The bare read: the chunks of one plane are read and decoded on all cores, and nothing else."""
 
+import bz2
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -11,13 +13,14 @@ import imagecodecs
 import numpy as np
 import tensorstore
 import tifffile
-from data import CHUNKS, SHAPE
+from data import CHUNKS, KLB_BLOCK, KLB_SIDE, SHAPE
 
 # The (y, x) index of each chunk that one plane passes through.
 CHUNKS_OF_A_PLANE = list(np.ndindex(SHAPE[1] // CHUNKS[1], SHAPE[2] // CHUNKS[2]))
 CHUNK_BYTES = int(np.prod(CHUNKS))
 TIFF_SEGMENT_BYTES = 2**16  # a tile of 256 x 256, or a strip of 32 x 2048
 N5_HEADER_BYTES = 16
+KLB_HEADER_BYTES = 319
 
 
 class StoredChunk(NamedTuple):
@@ -42,6 +45,9 @@ def reader(path, z):
     elif path.suffix == ".h5":
         chunks = hdf5_chunks(path, chunk_z)
         decode = partial(imagecodecs.deflate_decode, out=CHUNK_BYTES)
+    elif path.suffix == ".klb":
+        chunks = klb_blocks(path, z // KLB_BLOCK[0])
+        decode = bz2.decompress
     elif path.suffix == ".n5":
         chunks = n5_chunks(path, chunk_z)
         decode = partial(imagecodecs.gzip_decode, out=CHUNK_BYTES)
@@ -71,6 +77,15 @@ def hdf5_chunks(path, chunk_z):
     return chunks
 
 
+def klb_blocks(path, block_z):
+    per_plane = math.ceil(KLB_SIDE / KLB_BLOCK[1]) * math.ceil(KLB_SIDE / KLB_BLOCK[2])
+    count = per_plane * SHAPE[0] // KLB_BLOCK[0]
+    ends = np.fromfile(path, "<u8", count, offset=KLB_HEADER_BYTES).tolist()
+    first_byte = KLB_HEADER_BYTES + 8 * count
+    spans = list(zip([0, *ends], ends, strict=False))[block_z * per_plane :][:per_plane]
+    return [StoredChunk(path, first_byte + start, end - start) for start, end in spans]
+
+
 def n5_chunks(path, chunk_z):
     files = [path / f"0/{x}/{y}/{chunk_z}" for y, x in CHUNKS_OF_A_PLANE]
     return [StoredChunk(file, N5_HEADER_BYTES) for file in files]
@@ -84,12 +99,13 @@ def decode_on_all_cores(chunks, decode):
     """Give each core an equal share of the chunks, as a single task."""
 
     def decode_share(share):
-        return [decode(read(chunk)) for chunk in share]
+        for chunk in share:
+            decode(read(chunk))  # the result is dropped, so its memory is used again
 
     cores = os.cpu_count()
     shares = [chunks[core::cores] for core in range(cores)]
     with ThreadPoolExecutor(cores) as pool:
-        return list(pool.map(decode_share, shares))
+        list(pool.map(decode_share, shares))
 
 
 def read(chunk):

@@ -23,11 +23,13 @@ CHUNKS = (64, 64, 64)
 TINY_SHAPE = (64, 96, 96)
 KLB_SIDE = 1024
 KLB_BLOCK = (8, 96, 96)
+PYRAMID_LEVELS = 6
+COMPLETE = "complete-2"  # marks a finished folder. Count it up when the files change.
 
 
 def build(folder: Path):
     """Write the volumes into `full`, and small ones for warming up into `tiny`, if needed."""
-    if (folder / "complete").exists():
+    if (folder / COMPLETE).exists():
         return
     shutil.rmtree(folder / "full", ignore_errors=True)
     shutil.rmtree(folder / "tiny", ignore_errors=True)
@@ -35,8 +37,9 @@ def build(folder: Path):
     write_all_formats(folder / "full", texture(SHAPE))
     write_empty_pyramid(folder / "full/1e3.zarr", 640)
     write_empty_pyramid(folder / "full/1e9.zarr", 64_000)
-    write_tenfold(folder / "full/ten-times.zarr", source=folder / "full/lz4.zarr/0")
-    (folder / "complete").touch()
+    for size in ("tiny", "full"):
+        write_tenfold(folder / size / "ten-times.zarr", source=folder / size / "lz4.zarr/0")
+    (folder / COMPLETE).touch()
 
 
 def texture(shape):
@@ -56,6 +59,9 @@ def write_all_formats(folder, voxels):
     write_ome_zarr(folder / "lz4.zarr", voxels, 2, compressors=numcodecs.Blosc("lz4"))
     write_ome_zarr(folder / "gzip.zarr", voxels, 2, compressors=numcodecs.GZip(5))
     write_ome_zarr(folder / "zstd-sharded.zarr", voxels, 3, shards=(64, 512, 512))
+    write_ome_zarr(
+        folder / "pyramid.zarr", voxels, 2, PYRAMID_LEVELS, compressors=numcodecs.Blosc("zstd", 1)
+    )
     write_n5(folder / "gzip.n5", voxels)
     with h5py.File(folder / "gzip.h5", "w") as file:
         file.create_dataset("0", data=voxels, chunks=CHUNKS, compression="gzip")
@@ -64,14 +70,19 @@ def write_all_formats(folder, voxels):
     write_klb(folder / "bzip2.klb", voxels[:, :KLB_SIDE, :KLB_SIDE])
 
 
-def write_ome_zarr(path, voxels, zarr_format, **options):
+def write_ome_zarr(path, voxels, zarr_format, levels=1, **options):
     axes = [{"name": axis, "type": "space"} for axis in "zyx"]
-    dataset = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [1, 1, 1]}]}
-    attrs = {"multiscales": [{"axes": axes, "datasets": [dataset], "version": "0.4"}]}
+    datasets = [
+        {"path": str(n), "coordinateTransformations": [{"type": "scale", "scale": [2**n] * 3}]}
+        for n in range(levels)
+    ]
+    attrs = {"multiscales": [{"axes": axes, "datasets": datasets, "version": "0.4"}]}
     if zarr_format == 3:
         attrs = {"ome": {"version": "0.5", **attrs}}
     group = zarr.open_group(path, mode="w", zarr_format=zarr_format, attributes=attrs)
-    group.create_array("0", data=voxels, chunks=CHUNKS, **options)
+    for level in range(levels):
+        group.create_array(str(level), data=voxels, chunks=CHUNKS, **options)
+        voxels = voxels[::2, ::2, ::2]
 
 
 def write_n5(path, voxels):
@@ -130,7 +141,7 @@ def write_tenfold(path, source):
     metadata["shape"][0] *= 10
     (path / ".zarray").write_text(json.dumps(metadata))
 
-    chunks_along_z = SHAPE[0] // CHUNKS[0]
+    chunks_along_z = metadata["shape"][0] // 10 // CHUNKS[0]
     for chunk in source.glob("[0-9]*"):
         z, y, x = chunk.name.split(".")
         for copy in range(10):

@@ -28,7 +28,6 @@ import zarr
 import napari_volio as volio
 
 COLD_PLANE = 100
-SECONDS_PER_SCROLL_STEP = 0.05
 ROI_COUNT = 1000
 GZIP = {"compression": "gzip", "compression_opts": 5}
 
@@ -125,9 +124,9 @@ def browse(folder, name, tool):
     viewer = warmed_viewer(folder, name, tool)
     memory = Memory()
     first = timed(show, viewer, folder / "full" / name, tool)
-    jump = timed(go_to, viewer, COLD_PLANE)
+    go_to(viewer, COLD_PLANE)
     steps = [timed(go_to, viewer, COLD_PLANE + step) for step in range(1, 12)]
-    return {"first": first, "cold": jump, "step": statistics.median(steps), **memory.figures()}
+    return {"first": first, "step": statistics.median(steps), **memory.figures()}
 
 
 def cold(folder, name, tool):
@@ -137,19 +136,6 @@ def cold(folder, name, tool):
     np.asarray(volio.open_ds(folder / "tiny" / name).to_dask()[0])
     view = volio.open_ds(folder / "full" / name).to_dask()
     return {"time": timed(lambda: np.asarray(view[COLD_PLANE]))}
-
-
-def scroll(folder, name, tool):
-    """Step through every plane at a steady pace, and report the slowest step."""
-    viewer = warmed_viewer(folder, name, tool)
-    show(viewer, folder / "full" / name, tool)
-    go_to(viewer, 0)
-    slowest = 0
-    for z in range(1, viewer.dims.nsteps[0]):
-        seconds = timed(go_to, viewer, z)
-        slowest = max(slowest, seconds)
-        time.sleep(max(0, SECONDS_PER_SCROLL_STEP - seconds))
-    return {"slowest": slowest}
 
 
 def whole(folder, name, tool):
@@ -308,7 +294,6 @@ def shards(folder, name, tool):
 JOBS = {
     "browse": browse,
     "cold": cold,
-    "scroll": scroll,
     "whole": whole,
     "tile": tile,
     "export": export,

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import data
+from server import ROUND_TRIP_SECONDS
 
 OURS = "napari-volio"
 # The files that are browsed, each with the other tools that can open it.
@@ -21,7 +22,21 @@ PEERS = {
     "striped.tif": ["dask"],
 }
 # Each part is a method of Benchmark that prints one table.
-PARTS = ["browse", "cold", "scroll", "others", "export", "writing"]
+PARTS = [
+    "browse",
+    "cold",
+    "first_plane",
+    "freezes",
+    "remote",
+    "browsing",
+    "others",
+    "export",
+    "writing",
+]
+# These jobs are in window.py, and the rest in measure.py.
+WINDOW_JOBS = {"first_plane", "freezes", "jump", "round_trips", "browsing"}
+IN_MEMORY = "memory"
+WINDOW_PEER = "napari-ome-zarr"
 
 
 def is_installed(tool):
@@ -59,16 +74,16 @@ def lowest_figures(runs):
 
 
 class Benchmark:
-    """Run the jobs of measure.py on the volumes in `folder`, and print their figures."""
+    """Run the jobs of measure.py and window.py on the volumes in `folder`, and print their figures."""
 
     def __init__(self, folder, repeats):
         self.folder = folder
         self.repeats = repeats
-        self.browsed = {}  # file name -> tool -> figures, which `scroll` and `plot` use again
+        self.browsed = {}  # file name -> tool -> figures, which `plot` uses again
 
     def run_once(self, job, name, tool):
         """Run a job in a fresh process, and return its figures."""
-        script = Path(__file__).with_name("measure.py")
+        script = Path(__file__).with_name("window.py" if job in WINDOW_JOBS else "measure.py")
         command = [sys.executable, script, job, self.folder, name, tool]
         process = subprocess.run(command, capture_output=True, text=True)
         if process.returncode:
@@ -124,16 +139,64 @@ class Benchmark:
             ours, bare = results[OURS]["time"], results["bare"]["time"]
             print_row(name, ms(ours), ms(bare), ratio(ours, bare))
 
-    def scroll(self):
-        """Compare the slowest step while scrolling with a jump to an uncached plane."""
-        print_header("File", "Slowest step at 20 a second, ms", "Cold plane in napari, ms", "Share")
-        for name in ("gzip.zarr", "gzip.n5", "gzip.h5"):
-            slowest = self.measure_ours("scroll", name)["slowest"]
-            if name in self.browsed:
-                cold = self.browsed[name][OURS]["cold"]
-            else:
-                cold = self.measure_ours("browse", name)["cold"]
-            print_row(name, ms(slowest), ms(cold), ratio(slowest, cold))
+    def first_plane(self):
+        """Compare a drop and a step in a window with napari on the same array in memory."""
+        print_header(
+            "File",
+            "First plane, ms",
+            "In memory + bare read, ms",
+            "Ratio",
+            "Step, ms",
+            "In memory, ms",
+            "Ratio",
+        )
+        for name in (*PEERS, "bzip2.klb"):
+            results = self.compare("first_plane", name, [OURS, IN_MEMORY])
+            ours, in_memory = results[OURS], results[IN_MEMORY]
+            bare = self.compare("cold", name, ["bare"])["bare"]["time"]
+            print_row(
+                name,
+                ms(ours["first"]),
+                f"{ms(in_memory['first'])} + {ms(bare)}",
+                ratio(ours["first"], in_memory["first"] + bare),
+                ms(ours["step"]),
+                ms(in_memory["step"]),
+                ratio(ours["step"], in_memory["step"]),
+            )
+
+    def freezes(self):
+        """Find the longest time for which the window does not answer."""
+        print_header("Source", "Move", "Ours, ms", "In memory, ms", "Beyond that, ms", WINDOW_PEER)
+        for name in ("pyramid.zarr", "server/pyramid.zarr", "gzip.zarr"):
+            results = self.compare("freezes", name, [OURS, IN_MEMORY, WINDOW_PEER])
+            for move in ("jump", "scroll", "zoom"):
+                ours, in_memory, theirs = (figures[move] for figures in results.values())
+                beyond = f"{1000 * max(0, ours - in_memory):.0f}"
+                print_row(name, move, ms(ours), ms(in_memory), beyond, ms(theirs))
+
+    def remote(self):
+        """Open a pyramid on a server, and jump in it."""
+        print_header("Work", "Ours", WINDOW_PEER, "Faster")
+        tools = [OURS, WINDOW_PEER]
+        ours, theirs = self.compare("round_trips", "server/pyramid.zarr", tools).values()
+        cells = [f"{run['rounds']} round trips, {ms(run['time'])} ms" for run in (ours, theirs)]
+        print_row("Open six levels", *cells, ratio(theirs["time"], ours["time"]))
+        ours, theirs = self.compare("jump", "server/pyramid.zarr", tools).values()
+        for picture, work in (("coarse", "a first picture"), ("sharp", "the sharp picture, drawn")):
+            trips = ours[picture] / ROUND_TRIP_SECONDS
+            print_row(
+                f"Jump to {work}",
+                f"{ms(ours[picture])} ms, the time of {trips:.1f} round trips",
+                f"{ms(theirs[picture])} ms",
+                ratio(theirs[picture], ours[picture]),
+            )
+
+    def browsing(self):
+        """Compare the peak memory in ten minutes of random browsing with the cache's budget."""
+        print_header("Moves in ten minutes", "Peak, MB above idle", "Budget, MB", "Ratio")
+        run = self.run_once("browsing", "ten-times.zarr", OURS)
+        used, budget = run["above_idle"], run["budget"]
+        print_row(f"{run['moves']:,}", mb(used), mb(budget), ratio(used, budget))
 
     def others(self):
         """Time reading a KLB file, and opening a huge volume."""

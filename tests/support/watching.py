@@ -1,6 +1,5 @@
 """Looking at a window as its user does."""
 
-
 import numpy as np
 from napari._qt.utils import QImg2array
 

@@ -54,7 +54,7 @@ class Picture:
     def corner(self) -> NDArray[np.float64]:
         """Where the first voxel begins, in voxels of level 0 from that level's corner."""
         level = self.frame.level
-        return np.array(start_of(self.frame.box), float) * level.factors + level.shift
+        return np.asarray(np.multiply(start_of(self.frame.box), level.factors) + level.shift, float)
 
     def along_ray(self, start: NDArray[np.float64], end: NDArray[np.float64]) -> Voxels:
         """Sample the voxels on a line.

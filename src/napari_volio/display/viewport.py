@@ -87,6 +87,8 @@ class Viewport:
         bool
             A frame that is larger than needed will do, unless it is still loading.
         """
+        if self.frame is not None and view == self.frame.view:
+            return True
         choice = choose(levels, view)
         if choice is None or self.choice is None:
             return choice is self.choice

@@ -72,6 +72,8 @@ _VIEWER_ATTRIBUTES = (
     "_instances",
     "window._qt_viewer.canvas.native",
     "window._qt_viewer.canvas.screenshot",
+    "window._qt_viewer.canvas.on_draw",
+    "window._qt_viewer.canvas._scene_canvas.events.draw",
     "window._screenshot",
 )
 
@@ -174,10 +176,12 @@ def canvas_widget(viewer: Any) -> Any:
     return viewer.window._qt_viewer.canvas.native
 
 
-def around_screenshots(
+def hook_window(
     viewer: Any, context: Callable[[], AbstractContextManager[None]]
 ) -> Callable[[], None]:
-    """Have every screenshot of a viewer, or of its whole window, taken within a context.
+    """Have layers follow the camera before each drawing, and screenshots taken within a context.
+
+    By itself, napari tells layers of a pan only after it has drawn it, with a black margin.
 
     Parameters
     ----------
@@ -196,6 +200,11 @@ def around_screenshots(
     stock_of_canvas = canvas.screenshot
     stock_of_window = window._screenshot
 
+    drawing = canvas._scene_canvas.events.draw
+
+    def before_drawing(event: Any) -> None:
+        canvas.on_draw(event)
+
     def of_canvas() -> Any:
         with context():
             return stock_of_canvas()
@@ -207,9 +216,11 @@ def around_screenshots(
         return stock_of_window(*arguments, **options)
 
     def undo() -> None:
+        drawing.disconnect(before_drawing)
         canvas.screenshot = stock_of_canvas
         window._screenshot = stock_of_window
 
+    drawing.connect(before_drawing, position="first")
     canvas.screenshot = of_canvas
     window._screenshot = of_window
     return undo

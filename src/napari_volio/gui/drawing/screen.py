@@ -62,7 +62,7 @@ class Screen:
         self.sign = canvas.findChild(Sign) or Sign(canvas)
         self._timer = QTimer(interval=_TICK_MILLISECONDS, timerType=Qt.TimerType.PreciseTimer)
         self._timer.timeout.connect(self._tick)
-        self._undo_screenshots = napari_private.around_screenshots(viewer, self._exactly)
+        self._unhook_window = napari_private.hook_window(viewer, self._exactly)
         self._is_canvas_alive = True
         canvas.destroyed.connect(self._canvas_destroyed)
         viewer.layers.events.removed.connect(self._layer_removed)
@@ -213,7 +213,7 @@ class Screen:
     def _close(self) -> None:
         del self._by_viewer[id(self.viewer)]
         self._timer.stop()
-        self._undo_screenshots()
+        self._unhook_window()
         self.viewer.layers.events.removed.disconnect(self._layer_removed)
         if self._is_canvas_alive:
             self.sign.parent().destroyed.disconnect(self._canvas_destroyed)
