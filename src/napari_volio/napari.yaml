@@ -31,6 +31,9 @@ contributions:
   - id: napari-volio.browse
     title: Browse volumes
     python_name: napari_volio.gui.widgets.browser:Browser
+  - id: napari-volio.go_to
+    title: Go to
+    python_name: napari_volio.gui.widgets.go_to:GoToWidget
   - id: napari-volio.pose
     title: Show pose
     python_name: napari_volio.gui.widgets.pose:PoseWidget
@@ -112,6 +115,8 @@ contributions:
   widgets:
   - command: napari-volio.browse
     display_name: Browse volumes
+  - command: napari-volio.go_to
+    display_name: Go to
   - command: napari-volio.export
     display_name: Export ROI
   - command: napari-volio.edit

@@ -17,13 +17,14 @@ from napari_volio.gui.layers.layer_list import add_layers
 _EXPORT = "Export ROI"
 _BROWSE = "Browse volumes"
 _EDIT = "Edit region"
+_GO_TO = "Go to"
 _DEMO_RECTANGLE = [[70, 90], [190, 250]]  # two corners, as (y, x) in voxels
 
 
 def open_viewer(paths: Sequence[str], viewer: Any = None) -> tuple[Any, dict[str, Any]]:
     """Open volumes in a napari window, and dock our widgets beside them.
 
-    Export ROI is in front, or Browse volumes if there is nothing to open.
+    Export ROI is in front, or Browse volumes if there is nothing to open. Go to is below them.
 
     Parameters
     ----------
@@ -56,6 +57,8 @@ def open_viewer(paths: Sequence[str], viewer: Any = None) -> tuple[Any, dict[str
     front = docks[_EXPORT if paths else _BROWSE]
     front.show()
     front.raise_()
+    # It is not a tab, so that it is at hand beside any of them.
+    _, widgets[_GO_TO] = viewer.window.add_plugin_dock_widget("napari-volio", _GO_TO)
 
     QApplication.processEvents()  # the docks take room from the canvas before the view is fitted
     viewer.reset_view()
@@ -77,7 +80,6 @@ def show_demo(paths: Sequence[Path], destination: Path) -> None:
     for layer in other_formats:  # they lie exactly over the first
         layer.visible = False
     cells.opacity = 0.35
-    viewer.canvas.overlays.scale_bar.visible = True
 
     export = widgets[_EXPORT]
     export.layers.value = [raw, cells]
