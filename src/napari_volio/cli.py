@@ -38,6 +38,7 @@ from napari_volio import (
     open_multiscale,
     write_references,
 )
+from napari_volio.arrays.info import CHANNEL_COLORS, Channel
 from napari_volio.arrays.levels import as_labels
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.datasets.built_levels import with_built_levels
@@ -219,7 +220,18 @@ def _pick_channel(volume: Multiscale, channel: str | None) -> Multiscale:
         return volume
     if any(number != int(number) for number in numbers):
         raise OptionError(f"--channel takes whole numbers, not {channel!r}")
-    return volume.channel(tuple(int(number) for number in numbers))
+    picked = volume.channel(tuple(int(number) for number in numbers))
+    if volume[0].n_channel_dims != 1 or volume.info.is_labels or volume.info.rgb:
+        return picked
+    return _in_its_color(picked, int(numbers[0]), volume[0].shape[0])
+
+
+def _in_its_color(picked: Multiscale, index: int, channel_count: int) -> Multiscale:
+    """Keep the colour that a channel has among the others. In grey, its export would hide them."""
+    channel = picked.info.channels[0] if picked.info.channels else Channel()
+    if channel.color not in (None, "FFFFFF") or not 1 < channel_count <= len(CHANNEL_COLORS):
+        return picked
+    return picked.with_info(channels=(replace(channel, color=CHANNEL_COLORS[index]),))
 
 
 def _crop_level(level: Array, ranges: str, in_voxels: bool) -> Multiscale:

@@ -14,6 +14,10 @@ import numpy as np
 
 from napari_volio.storage.locations import Location
 
+# For the channels of a volume whose file gives them no colours: green, magenta, cyan, yellow, red,
+# blue, orange and white. There is one for each layer that a volume can be split into.
+CHANNEL_COLORS = ("00FF00", "FF00FF", "00FFFF", "FFFF00", "FF0000", "0000FF", "FF8000", "FFFFFF")
+
 
 @dataclass(frozen=True)
 class Channel:

@@ -180,4 +180,4 @@ def test_async_slicing_shows_the_right_plane(user, tmp_path):
     for z in (*range(50), 7):
         user.viewer.dims.set_current_step(0, z)
     user.qtbot.waitUntil(lambda: layer.loaded and layer.get_value((7, 30, 30)) == 7)
-    assert layer.contrast_limits_range == [0, 255]
+    assert layer.contrast_limits_range[1] < 255

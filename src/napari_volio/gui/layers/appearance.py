@@ -1,14 +1,18 @@
-"""The names and colours of new layers."""
+"""The names, colours and blending of new layers."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
+from napari.utils.colormaps import label_colormap
 
-from napari_volio.arrays.info import Channel, VolumeInfo
+from napari_volio.arrays.info import CHANNEL_COLORS, Channel
 from napari_volio.arrays.multiscale import Multiscale
+from napari_volio.display.contrast import background_id
 
 # Names that tools give to any dataset or image: ilastik's, and tifffile's in OME-XML.
 _DEFAULT_DATASET_NAME = "exported_data"
@@ -24,11 +28,29 @@ _COLORMAP_BY_COLOR = {
     "FFFF00": "yellow",
     "FF0000": "red",
     "0000FF": "blue",
+    "FF8000": "bop orange",
 }
-# There is one for each layer that a volume can be split into.
-_CHANNEL_COLORMAPS = ("green", "magenta", "cyan", "yellow", "red", "blue", "bop orange", "gray")
+# The first three affinities are commonly shown as the red, green and blue of one picture.
+_OVERLAY_COLORS = ("FF0000", "00FF00", "0000FF", "00FFFF", "FF00FF", "FFFF00", "FF8000", _WHITE)
+_OVERLAY_OPACITY = 0.5
+_LABEL_COLOR_COUNT = 49  # as in napari's own colormap for labels
 _OPAQUE_GREY = (0.5, 0.5, 0.5, 1.0)
 _TRANSPARENT = (0.0, 0.0, 0.0, 0.0)
+
+_RAW_WORD = re.compile("raw|em|img|image|gr[ae]yscale")
+_OVERLAY_WORD = re.compile(
+    "affs?|affinit(y|ies)|lsds?|preds?|predictions?|probs?|probabilit(y|ies)|masks?"
+    "|boundar(y|ies)|distances?|heatmaps?"
+)
+
+
+class Role(IntEnum):
+    """What an image is to the others beside it. One with a higher role is laid over a lower one."""
+
+    RAW = 0
+    UNCLEAR = 1  # floats or several channels, which a microscope or a network may have made
+    CHANNEL = 2  # it has colours of its own, and is added to whatever is below
+    OVERLAY = 3
 
 
 def layer_name(volume: Multiscale) -> str:
@@ -83,7 +105,42 @@ def _says_more_than(stem: str, stated_name: str) -> bool:
     return stated_name != _DEFAULT_IMAGE_NAME and not stated_name.startswith(stem)
 
 
-def channel_color_options(channel: Channel, index: int, count: int) -> dict[str, Any]:
+def _words_of(volume: Multiscale) -> list[str]:
+    """Split a name such as "setup2/predAffs" into its words, in lower case."""
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", layer_name(volume))
+    return re.findall("[a-z]+", spaced.lower())
+
+
+def role_of(image: Multiscale) -> Role:
+    """Guess whether an image is raw data, or something that was computed from it.
+
+    Parameters
+    ----------
+    image
+        The last word of its name that suggests either answer decides, such as "raw" or "affs".
+
+    Returns
+    -------
+    Role
+        Without such a word, an image is raw if it is RGB, or one grey channel of integers.
+    """
+    for word in reversed(_words_of(image)):
+        if _RAW_WORD.fullmatch(word):
+            return Role.RAW
+        if _OVERLAY_WORD.fullmatch(word):
+            return Role.OVERLAY
+    if image.info.rgb:
+        return Role.RAW
+    if any(map(_own_colormap, image.info.channels)):
+        return Role.CHANNEL
+    finest = image[0]
+    has_channels = any(size > 1 for size in finest.shape[: finest.n_channel_dims])
+    return Role.UNCLEAR if has_channels or finest.dtype.kind == "f" else Role.RAW
+
+
+def channel_color_options(
+    channel: Channel, index: int, count: int, as_overlay: bool = False
+) -> dict[str, Any]:
     """Choose the colormap and the blending of one channel's layer.
 
     Parameters
@@ -92,45 +149,77 @@ def channel_color_options(channel: Channel, index: int, count: int) -> dict[str,
         What the file says about the channel.
     index, count
         The layer's place among the layers of its volume, and their number.
+    as_overlay
+        Whether it is to stand out from grey data below it.
 
     Returns
     -------
     dict
-        Keywords for `viewer.add_image`.
+        Keywords for `viewer.add_image`. Only a grey layer hides what is below it. One with a colour
+        is a channel, even if it comes alone, since the others may follow in files of their own.
     """
-    if count == 1:
-        return {"colormap": _colormap_for(channel.color or _WHITE), "blending": "translucent"}
-    # Many tools store white for every channel, which would make them impossible to tell apart.
-    if channel.color and channel.color != _WHITE:
-        colormap = _colormap_for(channel.color)
-    else:
-        colormap = _CHANNEL_COLORMAPS[index]
-    return {"colormap": colormap, "blending": "additive"}
+    colormap = _own_colormap(channel)
+    if colormap is None and count == 1 and not as_overlay:
+        return {"colormap": "gray", "blending": "translucent"}
+    colors = _OVERLAY_COLORS if as_overlay and count >= 3 else CHANNEL_COLORS
+    return {"colormap": colormap or _colormap_for(colors[index]), "blending": "additive"}
+
+
+def overlay_options(is_lowest: bool) -> dict[str, Any]:
+    """Choose the blending of a layer through which raw data is to show.
+
+    Parameters
+    ----------
+    is_lowest
+        Whether no other overlay is below it. The lowest dims the raw data by half, and the others
+        add to that. If all were added, bright data would turn white.
+
+    Returns
+    -------
+    dict
+        Keywords for `viewer.add_image`, which are also attributes of a layer.
+    """
+    blending = "translucent_no_depth" if is_lowest else "additive"
+    return {"blending": blending, "opacity": _OVERLAY_OPACITY}
+
+
+def _own_colormap(channel: Channel) -> str | None:
+    """Name the colour that a file gives a channel. Many tools store white for every channel."""
+    colormap = _colormap_for(channel.color or _WHITE)
+    return None if colormap == "gray" else colormap
 
 
 def _colormap_for(color: str) -> str:
     return _COLORMAP_BY_COLOR.get(color, f"#{color}")
 
 
-def label_options(info: VolumeInfo) -> dict[str, Any]:
-    """Pass on the colours and properties that a file gives its labels.
+def label_options(labels: Multiscale) -> dict[str, Any]:
+    """Pass on the colours and properties that a file gives its labels, and find their background.
 
     Parameters
     ----------
-    info
-        That of a label volume.
+    labels
+        A label volume. If it may follow CREMI, a few of its chunks are read.
 
     Returns
     -------
     dict
-        Keywords for `viewer.add_labels`. It is empty if the file gives neither.
+        Keywords for `viewer.add_labels`. It is empty if napari's defaults will do.
     """
+    info = labels.info
     options: dict[str, Any] = {}
     if info.label_colors:
         options["colormap"] = _label_colormap(info.label_colors)
+    elif _may_be_cremi_clefts(labels) and (background := background_id(labels[-1].source)):
+        options["colormap"] = label_colormap(_LABEL_COLOR_COUNT, background_value=background)
     if info.label_properties:
         options["features"] = _feature_table(info.label_properties)
     return options
+
+
+def _may_be_cremi_clefts(labels: Multiscale) -> bool:
+    """CREMI's clefts have the background 2^64 - 1. Some of their copies keep it, and some use 0."""
+    return labels[0].dtype == "u8" and not {"cleft", "clefts"}.isdisjoint(_words_of(labels))
 
 
 def _label_colormap(colors: Mapping[int, tuple[int, ...]]) -> dict[int | None, Any]:

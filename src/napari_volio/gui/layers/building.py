@@ -11,15 +11,25 @@ import numpy as np
 from napari_volio.arrays.info import Channel
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.datasets.overrides import Overrides
-from napari_volio.display.contrast import contrast_limits, slider_range
-from napari_volio.gui.layers.appearance import channel_color_options, label_options, layer_name
-from napari_volio.gui.layers.common_space import CommonSpace, with_implied_units
-from napari_volio.gui.layers.layer_source import (
-    LAYER_SOURCE_KEY,
-    MEMBERS_KEY,
-    LayerSource,
-    layer_source_of,
+from napari_volio.display.contrast import Contrast, contrast_around, estimate_contrasts
+from napari_volio.gui.layers.appearance import (
+    Role,
+    channel_color_options,
+    label_options,
+    layer_name,
+    overlay_options,
+    role_of,
 )
+from napari_volio.gui.layers.arrival import (
+    LOOK_KEY,
+    Look,
+    lowest_role,
+    report_time_step,
+    shows_an_overlay,
+    welcome_layers,
+)
+from napari_volio.gui.layers.common_space import CommonSpace, with_implied_units
+from napari_volio.gui.layers.layer_source import LAYER_SOURCE_KEY, MEMBERS_KEY, LayerSource
 from napari_volio.gui.layers.transforms import transform_options
 
 # napari's layer data tuple: the voxels, keywords for `viewer.add_...`, and "image" or "labels".
@@ -50,22 +60,23 @@ def build_layers(
     Returns
     -------
     list of LayerData
-        The images, and then the labels, which so lie on top. The first few of each are visible.
+        From the bottom to the top: raw images, overlays, and labels. The first few images and the
+        first few labels are visible.
     """
     volumes = with_implied_units(volumes)
     space = CommonSpace.of(viewer, volumes)
-    images: list[LayerData] = []
-    labels: list[LayerData] = []
+    overrides = overrides or Overrides()
+    volumes = [_with_time_step(volume, space) for volume in volumes]
+
+    images = [volume for volume in volumes if not volume.info.is_labels]
+    layers = _image_layers(images, viewer, space, overrides)
+    label_layers: list[LayerData] = []
     for volume in volumes:
-        same_kind = labels if volume.info.is_labels else images
-        layers = _layers_of_volume(volume, space, overrides or Overrides())
-        is_visible = not same_kind or len(same_kind) + len(layers) <= _MOST_VISIBLE_OF_A_KIND
-        for _, options, _ in layers:
-            options["visible"] = is_visible
-        same_kind.extend(layers)
+        if volume.info.is_labels:
+            label_layers += _label_layers(volume, len(label_layers), space, overrides)
     if viewer is not None:
-        viewer.layers.events.inserted.connect(_widen_contrast_slider)
-    return [*images, *labels]
+        welcome_layers(viewer, space.clock)
+    return [*layers, *label_layers]
 
 
 def split_channels(volume: Multiscale) -> list[Multiscale]:
@@ -92,39 +103,86 @@ def split_channels(volume: Multiscale) -> list[Multiscale]:
     return [volume.channel(index) for index in np.ndindex(*split_sizes)]
 
 
-def _layers_of_volume(
-    volume: Multiscale, space: CommonSpace, overrides: Overrides
+def _with_time_step(volume: Multiscale, space: CommonSpace) -> Multiscale:
+    timed = space.with_time_step(volume)
+    if timed is not volume and space.clock is not None:
+        report_time_step(layer_name(volume), space.clock)
+    return timed
+
+
+def _image_layers(
+    images: Sequence[Multiscale], viewer: Any, space: CommonSpace, overrides: Overrides
+) -> list[LayerData]:
+    images = sorted(images, key=lambda image: (role_of(image), not _hides_what_is_below(image)))
+    parts_of_images = [split_channels(image) for image in images]
+    contrasts = iter(_contrasts([part for parts in parts_of_images for part in parts]))
+    bottom_role = min([lowest_role(viewer), *map(role_of, images)])
+    has_overlay = shows_an_overlay(viewer)
+
+    layers: list[LayerData] = []
+    for image, parts in zip(images, parts_of_images, strict=True):
+        role = role_of(image)
+        is_overlay = role > bottom_role and role != Role.CHANNEL
+        shown_count = len(parts) if _starts_visible(len(layers), len(parts)) else 0
+        if is_overlay:  # its first channels mean something by themselves
+            shown_count = max(shown_count, _MOST_VISIBLE_OF_A_KIND - len(layers))
+        for index, part in enumerate(parts):
+            data, options = _data_and_options(part, _name(image, parts, index), space, overrides)
+            contrast = next(contrasts)
+            options["metadata"][LOOK_KEY] = Look(role, contrast.slider_range)
+            options |= {"visible": index < shown_count, "contrast_limits": contrast.limits}
+            options["rgb"] = part.info.rgb
+            if not part.info.rgb:
+                options |= channel_color_options(_channel(part), index, len(parts), is_overlay)
+            if is_overlay:
+                options |= overlay_options(is_lowest=index == 0 and not has_overlay)
+            layers.append((data, options, "image"))
+        has_overlay |= is_overlay and shown_count > 0
+    return layers
+
+
+def _label_layers(
+    volume: Multiscale, layers_so_far: int, space: CommonSpace, overrides: Overrides
 ) -> list[LayerData]:
     parts = split_channels(volume)
     layers: list[LayerData] = []
     for index, part in enumerate(parts):
-        layer_source = LayerSource.create(part, space, overrides)
-        channel = part.info.channels[0] if part.info.channels else Channel()
-
-        name = layer_name(volume)
-        if len(parts) > 1:
-            name += " " + (channel.name or f"c{index}")
-
-        options = {"name": name, **_common_options(layer_source)}
-        if part.info.is_labels:
-            kind = "labels"
-            options |= label_options(part.info)
-        else:
-            kind = "image"
-            options["rgb"] = part.info.rgb
-            options["contrast_limits"] = _first_contrast_limits(part)
-            if not part.info.rgb:
-                options |= channel_color_options(channel, index, len(parts))
-        layers.append((layer_source.lazy_data(), options, kind))
+        data, options = _data_and_options(part, _name(volume, parts, index), space, overrides)
+        options |= {"visible": _starts_visible(layers_so_far, len(parts)), **label_options(part)}
+        layers.append((data, options, "labels"))
     return layers
 
 
-def _common_options(layer_source: LayerSource) -> dict[str, Any]:
-    """Work out the keywords that Image and Labels layers both take."""
+def _starts_visible(layers_so_far: int, new_layers: int) -> bool:
+    return layers_so_far == 0 or layers_so_far + new_layers <= _MOST_VISIBLE_OF_A_KIND
+
+
+def _hides_what_is_below(image: Multiscale) -> bool:
+    parts = split_channels(image)
+    blending = channel_color_options(_channel(parts[0]), 0, len(parts))["blending"]
+    return bool(blending != "additive")
+
+
+def _channel(part: Multiscale) -> Channel:
+    return part.info.channels[0] if part.info.channels else Channel()
+
+
+def _name(volume: Multiscale, parts: Sequence[Multiscale], index: int) -> str:
+    if len(parts) == 1:
+        return layer_name(volume)
+    return f"{layer_name(volume)} {_channel(parts[index]).name or f'c{index}'}"
+
+
+def _data_and_options(
+    part: Multiscale, name: str, space: CommonSpace, overrides: Overrides
+) -> tuple[Any, dict[str, Any]]:
+    """Make a layer's data, and the keywords that Image and Labels layers both take."""
+    layer_source = LayerSource.create(part, space, overrides)
     metadata: dict[str, Any] = {LAYER_SOURCE_KEY: layer_source}
     if members := layer_source.volume.info.members:
         metadata[MEMBERS_KEY] = list(members)
-    return {
+    return layer_source.lazy_data(), {
+        "name": name,
         "multiscale": len(layer_source.levels) > 1,
         "cache": False,  # our own cache is shared by all layers, and hears of writes
         "metadata": metadata,
@@ -132,19 +190,18 @@ def _common_options(layer_source: LayerSource) -> dict[str, Any]:
     }
 
 
-def _first_contrast_limits(image: Multiscale) -> tuple[float, float]:
-    info = image.info
-    if info.rgb and image[0].dtype == "u1":
-        return (0, 255)
+def _contrasts(images: Sequence[Multiscale]) -> list[Contrast]:
+    """Take each image's contrast from its file, and estimate the rest together."""
+    stated = [_stated_contrast(image) for image in images]
+    unknown = [image for image, contrast in zip(images, stated, strict=True) if contrast is None]
+    estimates = iter(estimate_contrasts([image[-1].source for image in unknown]))
+    return [contrast or next(estimates) for contrast in stated]
+
+
+def _stated_contrast(image: Multiscale) -> Contrast | None:
+    info, dtype = image.info, image[0].dtype
+    if info.rgb and dtype == "u1":
+        return contrast_around((0, 255), dtype)
     if len(info.channels) == 1 and info.channels[0].window:
-        return info.channels[0].window
-    return contrast_limits(image[-1].source)
-
-
-def _widen_contrast_slider(event: Any) -> None:
-    """Extend a new layer's slider, whose ends napari sets to the limits that a reader gives."""
-    layer = event.value
-    if layer_source_of(layer) is not None and hasattr(layer, "contrast_limits_range"):
-        low, high = layer.contrast_limits
-        lowest, highest = slider_range(np.dtype(layer.dtype), (low, high))
-        layer.contrast_limits_range = (min(low, lowest), max(high, highest))
+        return contrast_around(info.channels[0].window, dtype)
+    return None
