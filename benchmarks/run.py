@@ -74,7 +74,7 @@ def lowest_figures(runs):
 
 
 class Benchmark:
-    """Run the jobs of measure.py and window.py on the volumes in `folder`, and print their figures."""
+    """Run jobs on the volumes in `folder`, and print their figures."""
 
     def __init__(self, folder, repeats):
         self.folder = folder
