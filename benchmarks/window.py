@@ -1,7 +1,8 @@
 """Take one measurement in a real napari window. It is run like measure.py, and needs a display.
 
-The tool "memory" is napari with the same voxels in numpy arrays, which shows what napari itself
-takes. A file's name may start with "server/", to read it through server.py.
+The tool "memory" is a reader that hands napari the same voxels in numpy arrays, which it has loaded
+beforehand. It shows what napari itself takes. A file's name may start with "server/", to read it
+through server.py.
 """
 
 import json
@@ -22,6 +23,7 @@ import napari
 import numpy as np
 from measure import COLD_PLANE, Memory, timed
 from napari.plugins.io import read_data_with_plugins
+from npe2 import DynamicPlugin
 from qtpy.QtCore import QEventLoop, Qt, QTimer
 from server import serving
 
@@ -44,6 +46,12 @@ class Window:
         self.canvas = self.viewer.window._qt_viewer.canvas.native
         self.base = stack.enter_context(serving(folder)) if "server/" in name else folder
         name = name.removeprefix("server/")
+        plugin = stack.enter_context(DynamicPlugin("memory"))
+
+        @plugin.contribute.reader(filename_patterns=["*"], accepts_directories=True)
+        def get_reader(path):
+            return self.read_from_memory
+
         self.load(folder, f"tiny/{name}")
         self.open(f"tiny/{name}")
         self.until_sharp()
@@ -56,11 +64,12 @@ class Window:
         if self.tool == "memory":
             self.levels = [level.to_ndarray() for level in volio.open_multiscale(folder / name)]
 
+    def read_from_memory(self, path):
+        data = self.levels if len(self.levels) > 1 else self.levels[0]
+        return [(data, {"contrast_limits": (0, 255)}, "image")]
+
     def open(self, name=None):
-        if self.tool == "memory":
-            self.viewer.add_image(self.levels if len(self.levels) > 1 else self.levels[0])
-        else:
-            self.viewer.open(f"{self.base}/{name or self.name}", plugin=self.tool)
+        self.viewer.open(f"{self.base}/{name or self.name}", plugin=self.tool)
 
     def go_to(self, z):
         self.viewer.dims.set_current_step(self.viewer.dims.ndim - 3, z)

@@ -5,7 +5,9 @@ import numbers
 import os
 import threading
 from collections import OrderedDict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +21,18 @@ from napari_volio.storage.forks import after_fork
 
 _ENTRY_OVERHEAD_BYTES = 512
 _MOST_PINNED_SHARE = 0.75  # of the budget, so that chunks can still come and go
+
+_is_adding = ContextVar("is_adding", default=True)
+
+
+@contextmanager
+def not_adding_to_cache() -> Iterator[None]:
+    """Have the reads within a block use what the cache holds, but add nothing to it."""
+    token = _is_adding.set(False)
+    try:
+        yield
+    finally:
+        _is_adding.reset(token)
 
 
 def _default_budget() -> int:
@@ -168,7 +182,7 @@ class ChunkCache:
             It is not copied, so it must not be changed afterwards.
         """
         nbytes = _bytes_held(chunk)
-        if nbytes > self._budget:
+        if nbytes > self._budget or not _is_adding.get():
             return
         with self._lock:
             self._remove(owner, index)

@@ -37,6 +37,9 @@ class Urgency(IntEnum):
 # that a jump does not wait for them, and loading ahead leaves a core to the user.
 _LOCAL_SLOTS = {Urgency.COARSE: CORES, Urgency.SHARP: CORES, Urgency.AHEAD: max(1, CORES - 1)}
 _REMOTE_SLOTS = {Urgency.COARSE: 32, Urgency.SHARP: 28, Urgency.AHEAD: 16}
+# A server's coarse chunks get this head start at most. Beside many other requests, they would come
+# no sooner than those.
+_HEAD_START_SECONDS = 0.25
 _IDLE_SECONDS = 30  # a thread ends after this long without work
 _SECONDS_TO_STOP = 5
 
@@ -73,6 +76,7 @@ class _Running(NamedTuple):
     client_id: int
     urgency: Urgency
     is_remote: bool
+    head_start_ends: float
 
 
 class Scheduler:
@@ -175,13 +179,14 @@ class Scheduler:
         return None
 
     def _starting_times(self) -> list[float]:
-        return [item.not_before for requests in self._requests.values() for item in requests]
+        times = [item.not_before for requests in self._requests.values() for item in requests]
+        return times + [task.head_start_ends for task in self._running]
 
     def _take_task(self, now: float) -> tuple[_Running, Request, int] | None:
         ready = []
         for client, requests in self._requests.items():
             # A client's requests go in their order, and one that must wait holds up the rest.
-            if requests and requests[0].not_before <= now and self._has_room(client, requests[0]):
+            if requests and self._may_start(client, requests[0], now):
                 ready.append((client, requests[0]))
         if not ready:
             return None
@@ -190,12 +195,18 @@ class Scheduler:
         request.started += 1
         if request.started == request.count:
             self._requests[client].pop(0)
-        running = _Running(id(client), request.urgency, request.is_remote)
+        has_head_start = request.is_remote and request.urgency == Urgency.COARSE
+        head_start_ends = now + _HEAD_START_SECONDS if has_head_start else 0
+        running = _Running(id(client), request.urgency, request.is_remote, head_start_ends)
         self._running.append(running)
         return running, request, number
 
-    def _has_room(self, client: object, request: Request) -> bool:
+    def _may_start(self, client: object, request: Request, now: float) -> bool:
         own = [task for task in self._running if task.client_id == id(client)]
+        if request.not_before > now:
+            return False
+        if request.urgency == Urgency.SHARP and any(task.head_start_ends > now for task in own):
+            return False
         if request.urgency == Urgency.AHEAD:
             if any(task.urgency != Urgency.AHEAD for task in own):
                 return False

@@ -72,14 +72,29 @@ class Lookahead:
         for old_level, old_box, request in self._requests:
             if old_level is level and old_box == box:
                 return request
-        tiles = Tiles(level, box, view)
+        return request_for_cache(level, box, view)
 
-        def load(number: int) -> None:
-            # A chunk that fails here fails again, and is reported, when it is looked at.
-            with contextlib.suppress(VolioError, OSError, MemoryError):
-                level.source.read(tiles[number], cached=True)
 
-        return Request(load, len(tiles), Urgency.AHEAD, level.is_remote)
+def request_for_cache(level: Level, box: Box, view: View) -> Request:
+    """Plan to bring some chunks into the cache, once all that is visible has been loaded.
+
+    Parameters
+    ----------
+    level, box, view
+        As for `Tiles`.
+
+    Returns
+    -------
+    Request
+    """
+    tiles = Tiles(level, box, view)
+
+    def load(number: int) -> None:
+        # A chunk that fails here fails again, and is reported, when it is looked at.
+        with contextlib.suppress(VolioError, OSError, MemoryError):
+            level.source.read(tiles[number], cached=True)
+
+    return Request(load, len(tiles), Urgency.AHEAD, level.is_remote)
 
 
 def _scroll_between(last_view: View, view: View) -> _Scroll | None:

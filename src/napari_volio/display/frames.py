@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -78,6 +80,8 @@ class Frame:
         The parts that could not be read.
     done
         Is set when nothing more will arrive.
+    read
+        The function that reads a box of the level for it.
     """
 
     def __init__(
@@ -90,6 +94,7 @@ class Frame:
         self.done = threading.Event()
         self.chunks = ChunkSet()
         self.missing: NDArray[np.bool_] | None = None
+        self.read: Callable[[Box], Voxels] = partial(level.source.read, cached=True)
         self._stripes = stripes
         self._lock = threading.Lock()
         self._tile_count = 0
@@ -105,6 +110,13 @@ class Frame:
         if self.done.is_set():
             return 1.0
         return self._finished_tiles / max(1, self._tile_count)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing has arrived yet."""
+        if self.missing is None:
+            return self.progress == 0
+        return bool(self.missing.all())
 
     @property
     def is_exact(self) -> bool:
@@ -184,7 +196,7 @@ class Frame:
     def load_now(self) -> None:
         """Read all that is missing on this thread. Errors are raised, and not marked."""
         if not self.done.is_set():
-            self.voxels = self.view.flattened(self.level.source.read(self.box, cached=True))
+            self.voxels = self.view.flattened(self.read(self.box))
             self.missing = None
             self.done.set()
 
@@ -227,7 +239,7 @@ class Frame:
 
     def _load(self, box: Box) -> None:
         try:
-            self._store(box, self.view.flattened(self.level.source.read(box, cached=True)))
+            self._store(box, self.view.flattened(self.read(box)))
         except Exception as error:  # there is no caller to raise it to, so the window reports it
             chunks = self._chunks_in(box)
             if len(chunks) == 1:

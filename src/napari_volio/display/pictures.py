@@ -80,7 +80,7 @@ class Picture:
         return np.asarray(self.image[tuple(indices[is_inside].T)])
 
 
-def preview(frame: Frame, coarser: Sequence[Frame], earlier: Frame | None) -> Picture:
+def preview(frame: Frame, coarser: Sequence[Frame], earlier: Frame | None) -> Picture | None:
     """Fill the holes of a frame with the best that other frames of the same slab have.
 
     Parameters
@@ -94,19 +94,21 @@ def preview(frame: Frame, coarser: Sequence[Frame], earlier: Frame | None) -> Pi
 
     Returns
     -------
-    Picture
-        What none of them has is 0.
+    Picture or None
+        What none of them has is 0. None if they have nothing at all.
     """
     picture = None
     # Each level is filled from the next, which is quicker than enlarging all to the full size.
     for layer in reversed(coarser):
-        if layer.missing is None or not layer.missing.all():
+        if not layer.is_empty:
             picture = _laid_over(layer, None if picture is None else _resampled(picture, layer))
     background = None if picture is None else _resampled(picture, frame)
     if earlier is not None:
         is_finer = picture is None or earlier.level.factors <= picture.frame.level.factors
         if is_finer:
             background = _resampled(Picture(earlier, earlier.voxels), frame, background)
+    if background is None and frame.is_empty:
+        return None
     return _laid_over(frame, background)
 
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import time
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
-from napari_volio.arrays.boxes import Box, cells_under, covers, overlap, shifted
+from napari_volio.arrays.boxes import Box, cells_under, covers, overlap, shape_of, shifted
 from napari_volio.arrays.cache import cache
 from napari_volio.arrays.scheduler import Request, Urgency, scheduler
-from napari_volio.display.ahead import Lookahead
+from napari_volio.display.ahead import Lookahead, request_for_cache
+from napari_volio.display.first_plane import is_worth_showing_first, read_past_cache
 from napari_volio.display.frames import Frame
 from napari_volio.display.levels import Level
 from napari_volio.display.pictures import Picture, preview
@@ -21,6 +24,8 @@ from napari_volio.limits import MIB
 _PREVIEW_SHARE = 1 / 8
 # The most that is decoded for a first, whole picture in 3D.
 _OVERVIEW_BYTES_3D = 64 * MIB
+# While a frame loads, a zoom that leaves less than this share of it in view starts a new one.
+_LEAST_SHARE_IN_VIEW = 0.5
 # A view counts as moving until it has stood still for this long.
 _SETTLING_SECONDS = 0.15
 
@@ -85,7 +90,8 @@ class Viewport:
         Returns
         -------
         bool
-            A frame that is larger than needed will do, unless it is still loading.
+            A frame that is larger than needed will do, unless much that it is still loading
+            has left the view.
         """
         if self.frame is not None and view == self.frame.view:
             return True
@@ -94,9 +100,10 @@ class Viewport:
             return choice is self.choice
         if choice.number != self.choice.number or choice.is_cut_down != self.choice.is_cut_down:
             return False
-        if self.is_loading:
-            return choice.box == self.choice.box
-        return covers(self.choice.box, choice.box)
+        if not covers(self.choice.box, choice.box):
+            return False
+        share_in_view = math.prod(shape_of(choice.box)) / math.prod(shape_of(self.choice.box))
+        return not self.is_loading or share_in_view >= _LEAST_SHARE_IN_VIEW
 
     def show_exactly(self, levels: Sequence[Level], view: View) -> None:
         """Go to a view, and wait for its voxels. This raises what reading them raises.
@@ -131,6 +138,7 @@ class Viewport:
             self.clear()
             return
         is_moving = self._is_moving(levels[choice.number], view, choice)
+        is_first = self.frame is None
         is_same_slab = self.frame is not None and self.frame.view.slab == view.slab
         finished = [frame for frame in self._coarser if is_same_slab and frame.is_exact]
         frame = self._new_frame(levels, view, choice, stripes)
@@ -143,6 +151,9 @@ class Viewport:
             if is_moving and (self._coarser or view.is_3d):
                 sharp.not_before = time.monotonic() + _SETTLING_SECONDS
             self._requests.append(sharp)
+            if is_first and is_worth_showing_first(frame):
+                frame.read = partial(read_past_cache, frame.level)
+                self._requests.append(request_for_cache(frame.level, frame.box, view))
         self._requests += self._lookahead.requests(levels, view, choice)
         scheduler().request(self, self._requests)
 

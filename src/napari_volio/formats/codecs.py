@@ -138,6 +138,23 @@ def voxels_from_bytes(
     return np.frombuffer(data, dtype).reshape(shape, order=order)
 
 
+def is_fast(name: str, settings: Mapping[str, Any]) -> bool:
+    """Tell whether a codec decodes about as quickly as memory is copied.
+
+    Parameters
+    ----------
+    name, settings
+        As numcodecs or Zarr v3 have them.
+
+    Returns
+    -------
+    bool
+    """
+    if name == "blosc":
+        return settings.get("cname") not in ("zlib", "zstd")
+    return name in ("lz4", "bytes", "crc32c", "transpose")
+
+
 def refuse_unsafe(name: str) -> None:
     """Make sure that a codec only turns bytes into numbers, and so cannot run a file's code.
 

@@ -175,6 +175,11 @@ class Source(ABC):
         """Whether reading it means waiting for a server."""
         return any(source.is_remote for source in self.inputs)
 
+    @property
+    def has_fast_codec(self) -> bool:
+        """Whether its chunks decode about as quickly as memory is copied, as with Blosc or LZ4."""
+        return any(source.has_fast_codec for source in self.inputs)
+
     def walk(self) -> Iterator[Source]:
         """Go through everything that this source is made from.
 

@@ -43,6 +43,7 @@ _Cut = tuple[Index, Box, Box]  # as `cut_into_cells` yields: index, in_chunk, in
 _REAL_KINDS = "biuf"  # numpy's codes for booleans, signed and unsigned integers, and floats
 _READ_BATCH_BYTES = 4 * limits.MIB
 _BATCHES_PER_WORKER = 2
+_WIDEST_INTEGER_BYTES = 8
 
 _cache_owners = itertools.count()
 _change_numbers = itertools.count(1)
@@ -336,6 +337,24 @@ class Chunked(Leaf):
         full = np.full(shape, self.fill_value, self.dtype)
         full[whole_box(values.shape)] = values
         return full
+
+    def is_blank(self, values: Voxels) -> bool:
+        """Compare voxels with `fill_value`, bit by bit, since that may be NaN.
+
+        Parameters
+        ----------
+        values
+            Of this leaf's type.
+
+        Returns
+        -------
+        bool
+            Whether all are the same as it. Always false for a type that is wider than any integer.
+        """
+        if self.dtype.itemsize > _WIDEST_INTEGER_BYTES:
+            return False
+        bits = f"u{self.dtype.itemsize}"
+        return bool((values.view(bits) == self.fill_value.view(bits)).all())
 
     def forget(self, box: Box | None) -> None:
         """Note that voxels have changed, and drop their chunks from the cache.

@@ -98,6 +98,11 @@ class Filters:
         return self.is_plain_type and set(self.codes) <= _DECODED_HERE
 
     @property
+    def are_fast(self) -> bool:
+        """Whether they are undone about as quickly as memory is copied."""
+        return set(self.codes) <= {_BLOSC, _LZ4}
+
+    @property
     def can_encode(self) -> bool:
         """Whether `encode` can take the place of HDF5."""
         return self.is_plain_type and set(self.codes) <= _ENCODED_HERE

@@ -49,7 +49,6 @@ from napari_volio.storage.watching import Watch
 
 _SAMPLED_CHUNKS = 4096
 _PARTS_AT_ONCE = 32  # each takes two file descriptors
-_WIDEST_INTEGER_BYTES = 8
 
 
 def open_dataset(address: Address, location: Location) -> Hdf5Dataset:
@@ -106,6 +105,10 @@ class Hdf5Chunks(Hdf5Dataset):
 
     read_tasks = Stored.read_tasks
 
+    @property
+    def has_fast_codec(self) -> bool:
+        return self.filters.are_fast
+
     def load(self, indices: Sequence[Index]) -> Iterator[Voxels | None]:
         def take_all(file: h5py.File) -> list[bytes | Voxels | None]:
             dataset = self.dataset(file)
@@ -126,14 +129,7 @@ class Hdf5Chunks(Hdf5Dataset):
             self.filters.without(skipped_filters).refuse_wrong_size(data)
         chunk = read_box(dataset, cell_box(index, self.chunks, self.shape))
         chunk = chunk.astype(self.dtype, copy=False)
-        return None if self._is_blank(chunk) else chunk
-
-    def _is_blank(self, chunk: Voxels) -> bool:
-        """Compare with the fill value bit by bit, since that may be NaN."""
-        if self.dtype.itemsize > _WIDEST_INTEGER_BYTES:
-            return False
-        bits = f"u{self.dtype.itemsize}"
-        return bool((chunk.view(bits) == self.fill_value.view(bits)).all())
+        return None if self.is_blank(chunk) else chunk
 
     def _chunk_at(self, voxel: Index) -> Index:
         return tuple(at // size for at, size in zip(voxel, self.chunks, strict=True))

@@ -19,7 +19,14 @@ from napari_volio import limits
 from napari_volio.arrays.boxes import Index, Shape, cell_box, shape_of
 from napari_volio.arrays.sources.base import Voxels
 from napari_volio.errors import FormatError, NotAVolumeError, OptionError, decoding
-from napari_volio.formats.codecs import DAMAGED, compress, damaged, decompress, voxels_from_bytes
+from napari_volio.formats.codecs import (
+    DAMAGED,
+    compress,
+    damaged,
+    decompress,
+    is_fast,
+    voxels_from_bytes,
+)
 from napari_volio.formats.keyed_arrays import (
     Description,
     OneKeyPerChunk,
@@ -113,6 +120,10 @@ class _N5Array(OneKeyPerChunk):
             self.most_stored_bytes = limits.CHUNK_BYTES  # each voxel may hold a long list
         elif self.compression == "lz4":
             self.why_read_only = "N5's lz4 blocks cannot be written"
+
+    @property
+    def has_fast_codec(self) -> bool:
+        return self.codec is None or is_fast(self.codec["id"], self.codec)
 
     @property
     def encoding(self) -> object:

@@ -29,6 +29,7 @@ from napari_volio.formats.codecs import (
     REFUSED,
     compress,
     decompress,
+    is_fast,
     load_codec,
     refuse_unsafe,
     voxels_from_bytes,
@@ -215,6 +216,10 @@ class Zarr2Array(OneKeyPerChunk):
             if CHUNK_NAME.fullmatch(entry.name):
                 return "/" if entry.is_dir() else "."
         return None
+
+    @property
+    def has_fast_codec(self) -> bool:
+        return self.codec is None or is_fast(self.codec["id"], self.codec)
 
     @property
     def encoding(self) -> object:

@@ -19,7 +19,7 @@ from napari_volio.arrays.sources.chunked import checked_shape, voxel_dtype
 from napari_volio.arrays.sources.stored import Part, covers
 from napari_volio.arrays.threads import run_all
 from napari_volio.errors import FormatError, LimitError, MetadataError, NotAVolumeError, decoding
-from napari_volio.formats.codecs import damaged
+from napari_volio.formats.codecs import damaged, is_fast
 from napari_volio.formats.keyed_arrays import (
     InStore,
     OneKeyPerChunk,
@@ -129,8 +129,13 @@ class _Zarr3Array(InStore):
         fill_value = _fill_value(metadata.get("fill_value"), dtype)
         super().__init__(found, metadata["shape"], dtype, chunks, fill_value)
         self.chain = chain
+        self._chunk_chain = chunk_chain
         self.coder = coder_for(chunk_chain, self.chunks, self.fill_value)
         self.key_start, self.separator = _key_encoding(metadata)
+
+    @property
+    def has_fast_codec(self) -> bool:
+        return all(is_fast(codec["name"], codec["configuration"]) for codec in self._chunk_chain)
 
     @property
     def encoding(self) -> object:
@@ -236,17 +241,11 @@ class _ShardedArray(_Zarr3Array):
         def encode(inner: Index) -> None:
             box = cell_box(self._array_index(index, inner), self.chunks, self.shape)
             values = self.merged(box, parts_by_chunk[inner])
-            if not self._is_blank(values):
+            if not self.is_blank(values):
                 encoded[inner] = self.coder.encode(self.padded(values))
 
         run_all([partial(encode, inner) for inner in parts_by_chunk])
         return self._as_shard({inner: data for inner, data in encoded.items() if data is not None})
-
-    def _is_blank(self, values: Voxels) -> bool:
-        """Tell whether a chunk holds only the fill value, so that a shard can leave it out."""
-        # Bits are compared, because as numbers -0.0 equals 0.0, and NaN does not equal NaN.
-        bits = f"u{self.dtype.itemsize}"
-        return not (values.view(bits) != self.fill_value.view(bits)).any()
 
     def _as_shard(self, chunks: dict[Index, Any]) -> list[Any]:
         """Lay encoded chunks one after another, and add their index."""

@@ -149,6 +149,7 @@ class LayerDisplay:
             self.viewport.show_exactly(self._drawn_levels, view)
         else:
             self._start_loading(self._screen, view)
+            self._screen.wait_briefly_for(self.viewport.frame)
         self.presenter.set_slice(at_once=not self.is_in_window)
 
     def follow_camera(self) -> None:
@@ -166,6 +167,8 @@ class LayerDisplay:
             view = self._zoomed_to_what_is_affordable(screen, view)
         if view is not None and not self.viewport.has_frame_for(self._drawn_levels, view):
             self._start_loading(screen, view)
+            if is_first_drawing:
+                screen.wait_briefly_for(self.viewport.frame)
             self.presenter.redraw(at_once=False)
         if screen.is_taking_screenshot:
             self._follow_brush_strokes()
@@ -174,9 +177,9 @@ class LayerDisplay:
 
     def catch_up(self) -> None:
         """Draw what has arrived, if that is due. The window calls this while `is_busy`."""
-        if self._is_shown():
+        if self._screen is not None and self._is_shown():
             self._follow_brush_strokes()
-            self.presenter.catch_up()
+            self.presenter.catch_up(self._screen.drawing_seconds)
 
     def value_at(self, position: Floats, may_wait: bool) -> Any:
         """Answer for `layer.get_value`.
@@ -263,7 +266,7 @@ class LayerDisplay:
 
     def _start_loading(self, screen: Screen, view: View) -> None:
         self.viewport.show(self._drawn_levels, view, self._stripes())
-        screen.watch(self)
+        screen.watch()
 
     def _stripes(self) -> tuple[float, float]:
         """Choose a dark and a light value, to hatch what cannot be read."""

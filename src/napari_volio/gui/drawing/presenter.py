@@ -16,8 +16,8 @@ from napari_volio.display.viewport import Viewport
 from napari_volio.gui.drawing.napari_private import LayerHook
 
 # Between two finished levels, a picture is redrawn no more often than this, and for no more than
-# this share of the time. Each drawing takes the cores away from loading.
-_REDRAW_SECONDS = 0.2
+# this share of the time. Without a graphics card, each drawing takes all cores away from loading.
+_REDRAW_SECONDS = 0.1
 _REDRAW_SHARE = 0.1
 # Turning this many ids into colours takes about 10 ms.
 _IDS_PER_STEP = 2**19
@@ -43,7 +43,8 @@ class Presenter:
         self._is_labels = is_labels
         self._shown: Picture | None = None
         self._shown_progress = viewport.progress
-        self._next_redraw = 0.0
+        self._shown_at = 0.0
+        self._redraw_seconds = 0.0
         self._colors: WeakKeyDictionary[Frame, Voxels] = WeakKeyDictionary()
         self._coloring: Iterator[bool] | None = None
 
@@ -75,28 +76,34 @@ class Presenter:
         if not self._is_on_screen(picture):
             self._hand_over(picture)
             self._hook.redraw()
-        seconds = time.monotonic() - started
-        self._next_redraw = max(self._next_redraw, started + seconds / _REDRAW_SHARE)
+        self._redraw_seconds = time.monotonic() - started
 
-    def catch_up(self) -> None:
-        """Do the next small piece of work toward the final picture, if it is due."""
+    def catch_up(self, drawing_seconds: float) -> None:
+        """Do the next small piece of work toward the final picture, if it is due.
+
+        Parameters
+        ----------
+        drawing_seconds
+            How long the window takes to draw itself.
+        """
         if self._coloring is not None:
             if not next(self._coloring, False):
                 self.redraw(at_once=False)
         elif self.is_behind:
             has_new_level = self._shown_progress.levels != self._viewport.progress.levels
-            if has_new_level or time.monotonic() >= self._next_redraw:
+            pause = max(_REDRAW_SECONDS, (self._redraw_seconds + drawing_seconds) / _REDRAW_SHARE)
+            if has_new_level or time.monotonic() >= self._shown_at + pause:
                 self.redraw(at_once=False)
 
     def forget(self) -> None:
         """Let go of all voxels, after the viewport has been cleared."""
-        self._shown = None
         self._shown_progress = self._viewport.progress
         self._coloring = None
+        self._shown = None
 
     def _next_picture(self, at_once: bool) -> Picture | None:
         self._shown_progress = self._viewport.progress  # first, so that nothing later is missed
-        self._next_redraw = time.monotonic() + _REDRAW_SECONDS
+        self._shown_at = time.monotonic()
         self._coloring = None
         picture = self._viewport.picture()
         if picture is None or at_once or not self._is_slow_to_color(picture):
@@ -109,7 +116,7 @@ class Presenter:
     def _is_on_screen(self, picture: Picture | None) -> bool:
         shown = self._shown
         if picture is None or shown is None:
-            return False
+            return picture is shown
         return picture.frame is shown.frame and picture.is_final and shown.is_final
 
     def _hand_over(self, picture: Picture | None) -> None:

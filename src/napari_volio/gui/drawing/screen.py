@@ -11,7 +11,7 @@ from qtpy.QtCore import Qt, QTimer
 
 from napari_volio.display.frames import Frame
 from napari_volio.gui.drawing import napari_private
-from napari_volio.gui.drawing.sign import Sign
+from napari_volio.gui.drawing.sign import Loading, Sign
 from napari_volio.gui.messages import show_error
 from napari_volio.limits import MIB
 
@@ -22,9 +22,10 @@ _TICK_MILLISECONDS = 5
 # A small local read is waited for, since a blank flash looks worse than so short a pause. All
 # layers share this time, once for each drawing.
 _PATIENCE_SECONDS = 0.02
-_QUICK_READ_BYTES = 32 * MIB
-# The sign does not flicker up for loads that are shorter than this.
-_SIGN_DELAY_SECONDS = 0.2
+_QUICK_READ_BYTES = 16 * MIB
+# Python runs one thread at a time. This pause lets the first requests go out before napari draws.
+_SENDING_SECONDS = 0.008
+_LONGEST_DRAWING = 0.05
 
 
 class Screen:
@@ -46,6 +47,8 @@ class Screen:
         Says on the canvas why the picture is not complete.
     is_taking_screenshot
         While this is set, each drawing waits for the exact picture.
+    drawing_seconds
+        How long the last drawing took.
     """
 
     _by_viewer: ClassVar[dict[int, Screen]] = {}
@@ -53,18 +56,22 @@ class Screen:
     def __init__(self, viewer: Any):
         self.viewer = viewer
         self.is_taking_screenshot = False
+        self.drawing_seconds = 0.0
+        self._drawing_began: float | None = None
         self._displays: list[LayerDisplay] = []
         self._patience = _PATIENCE_SECONDS
-        self._busy_since = 0.0
+        self._busy_since: float | None = None
         self._reported: set[str] = set()
 
         canvas = napari_private.canvas_widget(viewer)
         self.sign = canvas.findChild(Sign) or Sign(canvas)
-        self._timer = QTimer(interval=_TICK_MILLISECONDS, timerType=Qt.TimerType.PreciseTimer)
+        self._timer = QTimer(canvas, interval=_TICK_MILLISECONDS)
+        self._timer.setTimerType(Qt.TimerType.PreciseTimer)
         self._timer.timeout.connect(self._tick)
         self._unhook_window = napari_private.hook_window(viewer, self._exactly)
         self._is_canvas_alive = True
         canvas.destroyed.connect(self._canvas_destroyed)
+        canvas.frameSwapped.connect(self._drawing_ended)
         viewer.layers.events.removed.connect(self._layer_removed)
 
     @classmethod
@@ -131,29 +138,47 @@ class Screen:
 
     def note_drawing(self) -> None:
         """Note that the window is being drawn, so the user has not been kept waiting."""
+        if self._drawing_began is None:
+            self._drawing_began = time.monotonic()
         self._patience = _PATIENCE_SECONDS
-        if self.sign.isVisible() and not self._timer.isActive():
-            self._timer.start()  # the layer that it is about may have been hidden
+        if self.sign.isVisible():
+            self.watch()  # the layer that it is about may have been hidden
 
-    def watch(self, display: LayerDisplay) -> None:
-        """Keep a layer's new frame sharpening until it is done.
+    def watch(self) -> None:
+        """Keep the layers' pictures sharpening until all are final. Call this for each new frame."""
+        if not self._timer.isActive():
+            self._busy_since = None
+            self._timer.start()
+
+    def wait_briefly_for(self, frame: Frame | None) -> None:
+        """Give a frame a moment to be finished, if that may be enough, or to send its requests.
 
         Parameters
         ----------
-        display
-            That of the layer.
+        frame
+            One that would otherwise be drawn blank or coarse at first.
         """
-        frame = display.viewport.frame
-        if frame is not None and display.viewport.is_loading and _is_quick(frame):
-            started = time.monotonic()
-            frame.done.wait(max(0, self._patience))
-            self._patience -= time.monotonic() - started
-        if not self._timer.isActive():
-            self._busy_since = time.monotonic()
-            self._timer.start()
+        if frame is None or frame.done.is_set():
+            return
+        if frame.level.is_remote:
+            seconds = min(_SENDING_SECONDS, self._patience)
+        elif frame.level.source.decoded_bytes(frame.box) <= _QUICK_READ_BYTES:
+            seconds = self._patience
+        else:
+            return
+        started = time.monotonic()
+        frame.done.wait(max(0, seconds))
+        self._patience -= time.monotonic() - started
+
+    def _drawing_ended(self) -> None:
+        if self._drawing_began is not None:
+            # A screenshot or a change of layers begins a drawing that ends much later, or never.
+            self.drawing_seconds = min(time.monotonic() - self._drawing_began, _LONGEST_DRAWING)
+        self._drawing_began = None
 
     def _tick(self) -> None:
         started = time.monotonic()
+        self._busy_since = self._busy_since or started
         for display in list(self._displays):
             if display.is_busy:
                 display.catch_up()
@@ -185,10 +210,11 @@ class Screen:
             for display in self._displays
             if display.viewport.choice is not None and display.viewport.choice.is_cut_down
         ]
-        progress = None
-        if self.is_busy and time.monotonic() - self._busy_since > _SIGN_DELAY_SECONDS:
-            progress = sum(frame.progress for frame in frames) / max(1, len(frames))
-        self.sign.show_state(progress, any(frame.failures for frame in frames), cut_down)
+        loading = None
+        if self.is_busy and self._busy_since is not None:
+            share = sum(frame.progress for frame in frames) / max(1, len(frames))
+            loading = Loading(time.monotonic() - self._busy_since, share)
+        self.sign.show_state(loading, any(frame.failures for frame in frames), cut_down)
 
     @contextmanager
     def _exactly(self) -> Iterator[None]:
@@ -212,13 +238,11 @@ class Screen:
 
     def _close(self) -> None:
         del self._by_viewer[id(self.viewer)]
-        self._timer.stop()
         self._unhook_window()
         self.viewer.layers.events.removed.disconnect(self._layer_removed)
         if self._is_canvas_alive:
-            self.sign.parent().destroyed.disconnect(self._canvas_destroyed)
-
-
-def _is_quick(frame: Frame) -> bool:
-    level = frame.level
-    return not level.is_remote and level.source.decoded_bytes(frame.box) <= _QUICK_READ_BYTES
+            self._timer.stop()
+            self._timer.deleteLater()
+            canvas = self.sign.parent()
+            canvas.destroyed.disconnect(self._canvas_destroyed)
+            canvas.frameSwapped.disconnect(self._drawing_ended)

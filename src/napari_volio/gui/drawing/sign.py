@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFrame, QHBoxLayout, QLabel, QLayout, QPushButton, QWidget
@@ -14,11 +15,30 @@ from napari_volio.gui.messages import confirm, notifies_of_errors
 from napari_volio.gui.widgets.jobs import JobBar
 from napari_volio.gui.widgets.pyramids import start_building_pyramids
 
+# Each change of the sign has the canvas drawn again. So a short load gets none, and only a long
+# one gets a figure.
+_SECONDS_UNTIL_SHOWN = 0.25
+_SECONDS_UNTIL_FIGURE = 2
 _MARGIN = 6
 _STYLE = """
 Sign { background: rgba(30, 30, 30, 200); border-radius: 4px; }
 Sign QLabel, Sign JobBar { background: transparent; color: white; }
 """
+
+
+class Loading(NamedTuple):
+    """How far loading has got.
+
+    Attributes
+    ----------
+    seconds
+        For how long it has gone on.
+    share
+        How much is done, from 0 to 1.
+    """
+
+    seconds: float
+    share: float
 
 
 class Sign(QFrame):
@@ -53,28 +73,29 @@ class Sign(QFrame):
         self.hide()
 
     def show_state(
-        self, progress: float | None, has_failures: bool, cut_down: Sequence[LayerSource]
+        self, loading: Loading | None, has_failures: bool, cut_down: Sequence[LayerSource]
     ) -> None:
         """Say what there is to say, or else hide.
 
         Parameters
         ----------
-        progress
-            From 0 to 1, or None if nothing is loading.
+        loading
+            None if nothing is loading.
         has_failures
             Whether any chunk on screen could not be read.
         cut_down
             The layers of which only the middle of the view is shown.
         """
         sentences = []
-        if progress is not None:
-            # Each change of the text has the canvas drawn again, so it moves in large steps.
-            sentences.append(f"Loading, {int(progress * 5) * 20}% done.")
+        if loading is not None and loading.seconds > _SECONDS_UNTIL_FIGURE:
+            sentences.append(f"Loading… {int(loading.share * 10) * 10}%")
+        elif loading is not None and loading.seconds > _SECONDS_UNTIL_SHOWN:
+            sentences.append("Loading…")
         if has_failures:
             sentences.append("The hatched parts could not be read.")
         if cut_down:
             sentences.append("Only the middle of this view is shown. Zoom in to see all of it.")
-        self.label.setText(" ".join(sentences))
+        self.label.setText("\n".join(sentences))
         lacking = [item.volume for item in cut_down if item.levels[-1].is_computed]
         self._volume_without_pyramid = lacking[0] if lacking else None
         self._show_or_hide()
