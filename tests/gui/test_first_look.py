@@ -204,7 +204,6 @@ def test_a_movie_beside_a_stack_adds_no_steps_to_z(viewer, tmp_path):
 @pytest.fixture
 def round_trips(server, monkeypatch):
     """Slows the server down, and lists the requests for chunks that it had waiting together."""
-    server.socket.listen(64)  # by default, it would turn away some of the connections in a burst
     trips, waiting, lock, answer = [], [], threading.Lock(), serving.Handler.do_GET
 
     def answer_late(handler):

@@ -1,7 +1,7 @@
 """The one scheduler that decides which chunks are loaded next, and on which thread.
 
 Each layer on screen is a client. Whenever its view changes, it says anew what it needs, and
-whatever it asked for before and has not been started is dropped. `Claims` sees to it that a chunk
+whatever it asked for before and has not been started is dropped. `claims` sees to it that a chunk
 is loaded by one thread at a time, whoever asks for it.
 """
 
@@ -11,18 +11,14 @@ import atexit
 import logging
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from napari_volio.arrays.threads import CORES, limited_to
 from napari_volio.storage.forks import per_process
-from napari_volio.storage.interrupts import interrupts_deferred
-
-Key = TypeVar("Key", bound=Hashable)
 
 
 class Urgency(IntEnum):
@@ -37,6 +33,11 @@ class Urgency(IntEnum):
 # that a jump does not wait for them, and loading ahead leaves a core to the user.
 _LOCAL_SLOTS = {Urgency.COARSE: CORES, Urgency.SHARP: CORES, Urgency.AHEAD: max(1, CORES - 1)}
 _REMOTE_SLOTS = {Urgency.COARSE: 32, Urgency.SHARP: 28, Urgency.AHEAD: 16}
+# While the window draws, only a trickle goes on. Many threads would keep it from getting its turn
+# in Python, and it would stutter.
+_TRICKLE_OF_LOCAL_SLOTS = max(1, CORES - 1)
+_TRICKLE_OF_REMOTE_SLOTS = 4
+_SECONDS_TO_GIVE_WAY = 0.06
 # A server's coarse chunks get this head start at most. Beside many other requests, they would come
 # no sooner than those.
 _HEAD_START_SECONDS = 0.25
@@ -99,6 +100,7 @@ class Scheduler:
         self._requests: WeakKeyDictionary[object, list[Request]] = WeakKeyDictionary()
         self._running: list[_Running] = []
         self._thread_count = 0
+        self._giving_way_until = 0.0
         self._is_stopping = False
         atexit.register(self.stop)
 
@@ -115,6 +117,19 @@ class Scheduler:
         with self._work_arrived:
             self._requests[client] = [item for item in requests if item.started < item.count]
             if self._requests[client]:
+                self._call_a_thread()
+
+    def give_way(self) -> None:
+        """Start few tasks for a moment, because the window is about to be drawn."""
+        now = time.monotonic()
+        if now > self._giving_way_until:
+            self._giving_way_until = now + _SECONDS_TO_GIVE_WAY
+
+    def go_on(self) -> None:
+        """End `give_way` early, because the window has been drawn."""
+        with self._work_arrived:
+            self._giving_way_until = 0
+            if any(self._requests.values()):
                 self._call_a_thread()
 
     def wait_until_idle(self) -> None:
@@ -180,7 +195,7 @@ class Scheduler:
 
     def _starting_times(self) -> list[float]:
         times = [item.not_before for requests in self._requests.values() for item in requests]
-        return times + [task.head_start_ends for task in self._running]
+        return [*times, *(task.head_start_ends for task in self._running), self._giving_way_until]
 
     def _take_task(self, now: float) -> tuple[_Running, Request, int] | None:
         ready = []
@@ -212,51 +227,17 @@ class Scheduler:
                 return False
         elif not own:
             return True  # even if a disk or server that hangs has taken every slot
-        slots = _REMOTE_SLOTS if request.is_remote else _LOCAL_SLOTS
         taken = sum(task.is_remote == request.is_remote for task in self._running)
+        if request.urgency != Urgency.COARSE and now < self._giving_way_until:
+            trickle = _TRICKLE_OF_REMOTE_SLOTS if request.is_remote else _TRICKLE_OF_LOCAL_SLOTS
+            if taken >= trickle:
+                return False
+        slots = _REMOTE_SLOTS if request.is_remote else _LOCAL_SLOTS
         return taken < slots[request.urgency]
 
 
 def _rank(request: Request) -> tuple[int, float]:
     return request.urgency, request.started / request.count
-
-
-class Claims:
-    """The chunks that are being loaded right now."""
-
-    def __init__(self) -> None:
-        self._released = threading.Condition()
-        self._held: set[Hashable] = set()
-
-    @contextmanager
-    def on_some_of(self, keys: Sequence[Key]) -> Iterator[list[Key]]:
-        """Claim all chunks that no other thread is loading. If that is none, wait for one.
-
-        This cannot deadlock, because a thread that holds claims asks for more only to compute its
-        chunks, and those are on a finer level.
-
-        Parameters
-        ----------
-        keys
-            One for each chunk. There is at least one.
-
-        Yields
-        ------
-        list
-            The keys that are this thread's until the block ends.
-        """
-        claimed: list[Key] = []
-        try:
-            with self._released:
-                claimed = self._released.wait_for(
-                    lambda: [key for key in keys if key not in self._held]
-                )
-                self._held.update(claimed)
-            yield claimed
-        finally:
-            with interrupts_deferred(), self._released:
-                self._held.difference_update(claimed)
-                self._released.notify_all()
 
 
 @per_process
@@ -269,14 +250,3 @@ def scheduler() -> Scheduler:
         A forked child has its own, since it inherits no threads.
     """
     return Scheduler()
-
-
-@per_process
-def claims() -> Claims:
-    """Get the record of the chunks that this process is loading.
-
-    Returns
-    -------
-    Claims
-    """
-    return Claims()

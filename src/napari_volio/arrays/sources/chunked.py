@@ -25,7 +25,7 @@ from napari_volio.arrays.boxes import (
     whole_box,
 )
 from napari_volio.arrays.cache import cache
-from napari_volio.arrays.scheduler import claims
+from napari_volio.arrays.claims import claims
 from napari_volio.arrays.sources.base import Leaf, Peek, Source, Voxels, Wrapper
 from napari_volio.arrays.threads import Task
 from napari_volio.errors import (

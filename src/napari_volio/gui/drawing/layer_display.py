@@ -175,11 +175,17 @@ class LayerDisplay:
             self.viewport.finish()
             self.presenter.redraw(at_once=True)
 
-    def catch_up(self) -> None:
-        """Draw what has arrived, if that is due. The window calls this while `is_busy`."""
-        if self._screen is not None and self._is_shown():
+    def catch_up(self, drawing_seconds: float) -> None:
+        """Draw what has arrived, if that is due. The window calls this while `is_busy`.
+
+        Parameters
+        ----------
+        drawing_seconds
+            As for `Presenter.catch_up`.
+        """
+        if self._is_shown():
             self._follow_brush_strokes()
-            self.presenter.catch_up(self._screen.drawing_seconds)
+            self.presenter.catch_up(drawing_seconds)
 
     def value_at(self, position: Floats, may_wait: bool) -> Any:
         """Answer for `layer.get_value`.

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from napari_volio.arrays.boxes import slabs, whole_box
+from napari_volio.arrays.scheduler import scheduler
 from napari_volio.arrays.sources.base import Voxels
 from napari_volio.display.frames import Frame
 from napari_volio.display.pictures import Picture
@@ -102,6 +103,7 @@ class Presenter:
         self._shown = None
 
     def _next_picture(self, at_once: bool) -> Picture | None:
+        scheduler().give_way()
         self._shown_progress = self._viewport.progress  # first, so that nothing later is missed
         self._shown_at = time.monotonic()
         self._coloring = None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from qtpy.QtCore import Qt, QTimer
 
+from napari_volio.arrays.scheduler import scheduler
 from napari_volio.display.frames import Frame
 from napari_volio.gui.drawing import napari_private
 from napari_volio.gui.drawing.sign import Loading, Sign
@@ -47,8 +48,6 @@ class Screen:
         Says on the canvas why the picture is not complete.
     is_taking_screenshot
         While this is set, each drawing waits for the exact picture.
-    drawing_seconds
-        How long the last drawing took.
     """
 
     _by_viewer: ClassVar[dict[int, Screen]] = {}
@@ -56,7 +55,7 @@ class Screen:
     def __init__(self, viewer: Any):
         self.viewer = viewer
         self.is_taking_screenshot = False
-        self.drawing_seconds = 0.0
+        self._drawing_seconds = 0.0
         self._drawing_began: float | None = None
         self._displays: list[LayerDisplay] = []
         self._patience = _PATIENCE_SECONDS
@@ -140,6 +139,7 @@ class Screen:
         """Note that the window is being drawn, so the user has not been kept waiting."""
         if self._drawing_began is None:
             self._drawing_began = time.monotonic()
+            scheduler().give_way()
         self._patience = _PATIENCE_SECONDS
         if self.sign.isVisible():
             self.watch()  # the layer that it is about may have been hidden
@@ -166,6 +166,7 @@ class Screen:
             seconds = self._patience
         else:
             return
+        scheduler().go_on()
         started = time.monotonic()
         frame.done.wait(max(0, seconds))
         self._patience -= time.monotonic() - started
@@ -173,20 +174,23 @@ class Screen:
     def _drawing_ended(self) -> None:
         if self._drawing_began is not None:
             # A screenshot or a change of layers begins a drawing that ends much later, or never.
-            self.drawing_seconds = min(time.monotonic() - self._drawing_began, _LONGEST_DRAWING)
+            self._drawing_seconds = min(time.monotonic() - self._drawing_began, _LONGEST_DRAWING)
         self._drawing_began = None
+        scheduler().go_on()
 
     def _tick(self) -> None:
         started = time.monotonic()
         self._busy_since = self._busy_since or started
+        # A change of the sign has the canvas drawn anyway, so a newer picture then costs nothing.
+        drawing_seconds = 0 if self._update_sign() else self._drawing_seconds
         for display in list(self._displays):
             if display.is_busy:
-                display.catch_up()
+                display.catch_up(drawing_seconds)
             if time.monotonic() - started > _PATIENCE_SECONDS:
                 return  # the other layers get the next tick, after the user's input
         self._report_failures()
-        self._update_sign()
         if not self.is_busy:
+            self._update_sign()
             self._timer.stop()
 
     def _frames(self) -> list[Frame]:
@@ -203,7 +207,9 @@ class Screen:
                 if new:
                     show_error(new[0])
 
-    def _update_sign(self) -> None:
+    def _update_sign(self) -> bool:
+        """Bring the sign up to date, and tell whether its text has changed."""
+        old_text = self.sign.label.text()
         frames = self._frames()
         cut_down = [
             display.layer_source
@@ -215,6 +221,7 @@ class Screen:
             share = sum(frame.progress for frame in frames) / max(1, len(frames))
             loading = Loading(time.monotonic() - self._busy_since, share)
         self.sign.show_state(loading, any(frame.failures for frame in frames), cut_down)
+        return bool(self.sign.label.text() != old_text)
 
     @contextmanager
     def _exactly(self) -> Iterator[None]:
