@@ -5,6 +5,7 @@ nav:
       - Try the sample: tutorial.md
   - How to:
       - Open volumes: opening.md
+      - Move through a volume: navigating.md
       - Browse a container: browsing.md
       - Work with very large volumes: large-volumes.md
       - Export regions: exporting.md

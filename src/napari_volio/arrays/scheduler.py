@@ -36,8 +36,8 @@ _REMOTE_SLOTS = {Urgency.COARSE: 32, Urgency.SHARP: 28, Urgency.AHEAD: 16}
 # While the window draws, only a trickle goes on. Many threads would keep it from getting its turn
 # in Python, and it would stutter.
 _TRICKLE_OF_LOCAL_SLOTS = max(1, CORES - 1)
-_TRICKLE_OF_REMOTE_SLOTS = 4
-_SECONDS_TO_GIVE_WAY = 0.06
+_TRICKLE_OF_REMOTE_SLOTS = 1
+_SECONDS_TO_GIVE_WAY = 0.1
 # A server's coarse chunks get this head start at most. Beside many other requests, they would come
 # no sooner than those.
 _HEAD_START_SECONDS = 0.25

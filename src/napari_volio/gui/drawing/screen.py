@@ -145,7 +145,7 @@ class Screen:
             self.watch()  # the layer that it is about may have been hidden
 
     def watch(self) -> None:
-        """Keep the layers' pictures sharpening until all are final. Call this for each new frame."""
+        """Keep the layers' pictures sharpening until all are final. Each new frame needs this."""
         if not self._timer.isActive():
             self._busy_since = None
             self._timer.start()
