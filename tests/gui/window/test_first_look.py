@@ -1,4 +1,4 @@
-"""A drop looks right at once. The tests that take `viewer` need a display."""
+"""A drop looks right at once."""
 
 import itertools
 import threading
