@@ -17,8 +17,9 @@ from napari_volio.arrays.boxes import Box, whole_box
 from napari_volio.arrays.info import Origin
 from napari_volio.arrays.levels import Patch, Recomputed, holds_ids, patches_for_levels
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.sources.base import Overlay, Peek, Source, Voxels, Write, write_all
+from napari_volio.arrays.sources.base import Peek, Source, Voxels, Write, write_all
 from napari_volio.arrays.sources.stored import Stored, verify_leaves
+from napari_volio.arrays.sources.wrappers import Overlay
 from napari_volio.arrays.threads import Task
 from napari_volio.datasets import source_state
 from napari_volio.datasets.slots.folder import FolderSlot

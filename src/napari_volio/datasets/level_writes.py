@@ -7,8 +7,9 @@ from pathlib import Path
 
 from napari_volio.arrays.levels import Patch, patches_for_levels
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.sources.base import Overlay, Piece, write_all
+from napari_volio.arrays.sources.base import Piece, write_all
 from napari_volio.arrays.sources.stored import verify_leaves
+from napari_volio.arrays.sources.wrappers import Overlay
 from napari_volio.arrays.threads import Task
 from napari_volio.datasets.built_levels import built_levels_following, built_pyramids, writes_of
 from napari_volio.errors import ConflictError, VolioError, without_warnings, writing_to

@@ -14,9 +14,10 @@ from napari_volio import limits
 from napari_volio.arrays.array import Array
 from napari_volio.arrays.boxes import Box, Shape, overlap, whole_box
 from napari_volio.arrays.multiscale import Multiscale
-from napari_volio.arrays.sources.base import Overlay, Source, Voxels
+from napari_volio.arrays.sources.base import Source, Voxels
 from napari_volio.arrays.sources.downsample import Downsampled
 from napari_volio.arrays.sources.views import Reinterpreted, window, with_axes
+from napari_volio.arrays.sources.wrappers import Overlay
 from napari_volio.arrays.threads import Task
 from napari_volio.errors import LimitError
 from napari_volio.geometry.rounding import TOLERANCE, count_voxels

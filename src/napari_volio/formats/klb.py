@@ -28,7 +28,7 @@ from napari_volio.arrays.boxes import Box, Index, Shape, ceil_divide, cell_box, 
 from napari_volio.arrays.headers import Header
 from napari_volio.arrays.node import Node
 from napari_volio.arrays.sources.base import Voxels
-from napari_volio.arrays.sources.chunked import checked_shape
+from napari_volio.arrays.sources.checks import checked_shape
 from napari_volio.arrays.sources.stored import Stored
 from napari_volio.arrays.sources.views import with_axes
 from napari_volio.errors import CorruptDataError, LimitError, MetadataError, reading_from

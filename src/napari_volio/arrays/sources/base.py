@@ -13,7 +13,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -100,7 +99,8 @@ class Source(ABC):
 
     - An array in a file is a `Stored`, which needs little more than a way to load chunks.
     - To crop, transpose or stack sources, use `window`, `rearranged` or `Mosaic` in `views.py`.
-    - To change the values of another source, subclass `Overlay`, or `Computed` for another grid.
+    - To change the values of another source, subclass `Overlay` in `wrappers.py`, or `Computed`
+      for another grid.
 
     Attributes
     ----------
@@ -412,44 +412,6 @@ class Leaf(Source):
             The likeliest first. Nothing, if the format gives no hint.
         """
         return iter(())
-
-
-class Wrapper(Source):
-    """The base of every source that is made from one other.
-
-    Parameters
-    ----------
-    base
-        That other source. The wrapper starts out with its shape, type and chunks.
-    """
-
-    def __init__(self, base: Source):
-        self.base = base
-        self.shape = base.shape
-        self.dtype = base.dtype
-        self.chunks = base.chunks
-
-    @property
-    def inputs(self) -> Sequence[Source]:
-        return (self.base,)
-
-    @property
-    def chunk_phase(self) -> Index:
-        return self.base.chunk_phase
-
-
-class Overlay(Wrapper, Leaf):
-    """A wrapper on its base's grid that steps into reads or writes, to change their result.
-
-    Unlike a view, it is a leaf, and reads or writes its base itself. A subclass overrides
-    `read_tasks` or `write_tasks`, and `peek_into` if it can be shown from the cache.
-    """
-
-    def read_tasks(self, box: Box, out: Voxels, cached: bool) -> list[Task]:
-        return [partial(self.base.read_into, box, out, cached)]
-
-    def decoded_bytes(self, box: Box) -> int:
-        return self.base.decoded_bytes(box)
 
 
 def _read_pieces(pieces: Sequence[Piece], cached: bool) -> None:

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from napari_volio.arrays.boxes import Box, Index, Shape, cell_box, clip_shape, cut_into_cells
-from napari_volio.arrays.sources.base import Overlay, Peek, Source, Voxels
+from napari_volio.arrays.sources.base import Peek, Source, Voxels
+from napari_volio.arrays.sources.wrappers import Overlay
 from napari_volio.arrays.threads import Task
 
 Points = tuple[Voxels, ...]  # an array of indices for each axis, all of one shape

@@ -23,9 +23,10 @@ from napari_volio.arrays.boxes import (
     whole_box,
 )
 from napari_volio.arrays.info import Origin
-from napari_volio.arrays.sources.base import Overlay, Piece, Source, Voxels, Wrapper
+from napari_volio.arrays.sources.base import Piece, Source, Voxels
 from napari_volio.arrays.sources.identity import PlacementGuard
 from napari_volio.arrays.sources.peeking import NOT_OPENED, is_peeking
+from napari_volio.arrays.sources.wrappers import Overlay, Wrapper
 
 
 class View(Wrapper):

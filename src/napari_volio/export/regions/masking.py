@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_volio.arrays.boxes import Box, shape_of, start_of
-from napari_volio.arrays.sources.base import Overlay, Source, Voxels
+from napari_volio.arrays.sources.base import Source, Voxels
+from napari_volio.arrays.sources.wrappers import Overlay
 from napari_volio.arrays.threads import Task
 
 # This bounds the memory that the coordinates of voxels take while they are tested.

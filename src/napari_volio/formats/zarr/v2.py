@@ -14,7 +14,7 @@ from numcodecs.compat import ensure_contiguous_ndarray
 
 from napari_volio.arrays.boxes import Index
 from napari_volio.arrays.sources.base import Voxels
-from napari_volio.arrays.sources.chunked import voxel_dtype
+from napari_volio.arrays.sources.checks import voxel_dtype
 from napari_volio.arrays.sources.stored import Stored
 from napari_volio.errors import (
     DestinationError,

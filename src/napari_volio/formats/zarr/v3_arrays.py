@@ -15,7 +15,7 @@ import numpy as np
 from napari_volio import limits
 from napari_volio.arrays.boxes import Index, Shape, ceil_divide, cell_box, cut_into_cells, shape_of
 from napari_volio.arrays.sources.base import Voxels
-from napari_volio.arrays.sources.chunked import checked_shape, voxel_dtype
+from napari_volio.arrays.sources.checks import checked_shape, voxel_dtype
 from napari_volio.arrays.sources.stored import Part, covers
 from napari_volio.arrays.threads import run_all
 from napari_volio.errors import FormatError, LimitError, MetadataError, NotAVolumeError, decoding
