@@ -129,6 +129,8 @@ def test_no_other_module_uses_napari_s_private_names():
     users = set()
     for file in (Path(volio.__file__).parent / "gui").rglob("*.py"):
         text = file.read_text(encoding="utf-8")
-        if re.search(r"(?<!self)(?<!cls)(?<!super\(\))\._[a-z]|napari[\w.]* import _", text):
+        if re.search(
+            r"(?<!self)(?<!cls)(?<!super\(\))\._(?!replace)[a-z]|napari[\w.]* import _", text
+        ):
             users.add(file.name)
     assert users == {"napari_private.py"}

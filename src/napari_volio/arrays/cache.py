@@ -232,8 +232,14 @@ class ChunkCache:
             They need not have been loaded yet.
         """
         self.unpin(holder)
-        if self._pinned_bytes() + chunks.nbytes <= _MOST_PINNED_SHARE * self._budget:
-            self._pinned[holder] = chunks
+        room = _MOST_PINNED_SHARE * self._budget - chunks.nbytes
+        if room < 0:
+            return
+        for other, pinned in reversed(list(self._pinned.items())):  # the oldest have to give way
+            room -= pinned.nbytes
+            if room < 0:
+                self.unpin(other)
+        self._pinned[holder] = chunks
 
     def unpin(self, holder: int) -> None:
         """Undo `pin`. Like `release`, this never waits.
@@ -244,9 +250,6 @@ class ChunkCache:
             As for `pin`.
         """
         self._pinned.pop(holder, None)
-
-    def _pinned_bytes(self) -> int:
-        return sum(chunks.nbytes for chunks in list(self._pinned.values()))
 
     def _remove(self, owner: int, index: Index) -> None:
         chunk = self._chunks.pop((owner, index), None)

@@ -26,6 +26,7 @@ from napari_volio.arrays.boxes import (
 from napari_volio.arrays.cache import ChunkSet
 from napari_volio.arrays.scheduler import Request, Urgency
 from napari_volio.arrays.sources.base import Voxels
+from napari_volio.arrays.sources.chunked import Chunked, has_changed_since
 from napari_volio.arrays.sources.peeking import peek
 from napari_volio.display.levels import Level
 from napari_volio.display.tiles import Tiles
@@ -37,6 +38,7 @@ _MOST_PEEKED_BYTES = 64 * MIB
 _MOST_PEEKED_CHUNKS = 8192
 _MOST_MASKED_VOXELS = 2**26
 _STRIPES_PER_CHUNK = 8
+_WIDTHS_BETWEEN_BARS = 3
 
 
 class Failure(NamedTuple):
@@ -96,6 +98,7 @@ class Frame:
         self.missing: NDArray[np.bool_] | None = None
         self.read: Callable[[Box], Voxels] = partial(level.source.read, cached=True)
         self._stripes = stripes
+        self._up_to_date_at = Chunked.last_change_anywhere
         self._lock = threading.Lock()
         self._tile_count = 0
         self._finished_tiles = 0
@@ -122,6 +125,20 @@ class Frame:
     def is_exact(self) -> bool:
         """Whether all voxels are the true ones."""
         return self.done.is_set() and not self.failures
+
+    def is_outdated(self) -> bool:
+        """Tell whether its volume has been written to since it was made.
+
+        Returns
+        -------
+        bool
+            Only writes and exports through napari-volio, in this process, are known.
+        """
+        latest_change = Chunked.last_change_anywhere
+        if has_changed_since(self.level.source, self._up_to_date_at):
+            return True
+        self._up_to_date_at = latest_change
+        return False
 
     def has(self, box: Box) -> bool:
         """Tell whether some voxels have arrived.
@@ -268,9 +285,16 @@ class Frame:
         self.failures.append(failure)
         if self._stripes is None:
             return
-        shortest_side = min(shape_of(failure.box)[axis] for axis in self.view.displayed)
-        width = max(1, shortest_side // _STRIPES_PER_CHUNK)
-        positions = np.ogrid[failure.box]
-        diagonals: Voxels = np.asarray(sum(positions[axis] for axis in self.view.displayed))
         stripes = np.array(self._stripes, self.level.source.dtype)
-        self._store(failure.box, stripes[diagonals // width % 2])
+        self._store(failure.box, stripes[_hatching(failure.box, self.view.displayed)])
+
+
+def _hatching(box: Box, displayed: tuple[int, ...]) -> Voxels:
+    """Make a pattern of 0 and 1 that no one takes for data. It broadcasts to the box."""
+    width = max(1, min(shape_of(box)[axis] for axis in displayed) // _STRIPES_PER_CHUNK)
+    positions = [np.ogrid[box][axis] for axis in displayed]
+    if len(displayed) == 2:
+        return np.asarray(sum(positions) // width % 2)
+    # Stripes would be seen as a solid block in 3D, so it is a cage of thin bars.
+    on_grid = sum(position % (_WIDTHS_BETWEEN_BARS * width) == 0 for position in positions)
+    return np.asarray(np.greater_equal(on_grid, 2), "u1")

@@ -11,7 +11,7 @@ import writers as w
 from napari.layers._layer_actions import _duplicate_layer
 from watching import in_the_middle, on_screen, settled, share_unlike
 
-from napari_volio import CorruptDataError, cache
+from napari_volio import CorruptDataError, LimitError, cache, open_ds
 from napari_volio.arrays.scheduler import scheduler
 from napari_volio.gui.drawing import napari_private
 from napari_volio.gui.drawing.screen import Screen
@@ -289,7 +289,8 @@ def test_the_final_picture_is_that_of_the_same_array_in_memory(user, tmp_path, k
         for in_memory in (False, True):
             if in_memory:
                 layer = viewer.add_layer(napari.layers.Layer.create(data, state, layer_type))
-            user.qtbot.wait(30)  # for the sliders to take their room
+            for _ in range(6):  # the sliders take their room over several turns of the event loop
+                user.qtbot.wait(10)
             viewer.reset_view()
             change(viewer, layer)
             user.qtbot.waitUntil(lambda: all(layer.loaded for layer in viewer.layers))
@@ -336,6 +337,8 @@ def test_a_huge_volume_without_a_pyramid(user, tmp_path, reads):
         settled(user.qtbot, viewer)
         assert sum(name.endswith("/a") for name, _ in reads) <= 1024
     user.qtbot.waitUntil(lambda: "Zoom in" in sign.label.text() and sign.build_button.isVisible())
+    with pytest.raises(LimitError, match="100,000 pixels"):
+        viewer.export_figure()
     _duplicate_layer(viewer.layers)
     settled(user.qtbot, viewer)
     reads.clear()
@@ -361,6 +364,41 @@ def test_the_offer_to_build_a_pyramid(user, tmp_path, monkeypatch):
     user.viewer.layers.clear()
     layer = add(user.viewer, path)
     assert not layer.metadata["volio"].levels[-1].is_computed
+
+
+def test_a_write_reaches_the_screen_by_itself(user, pyramid):
+    add(user.viewer, pyramid, **GREY)
+    settled(user.qtbot, user.viewer)
+    array = open_ds(pyramid, mode="r+")
+    array[array.roi] = 33
+    wait_for_grey(user, 33)
+    array[array.roi] = 44
+    assert user.viewer.screenshot(flash=False)[..., 0].max() == 44
+
+
+def test_a_contrast_that_is_reset_while_loading_is_that_of_the_plane(user, tmp_path, gate):
+    data = w.noise((9, 64, 64)) + 1000
+    layer = add(user.viewer, w.write_zarr(tmp_path / "a.zarr", "a", data, chunks=(1, 64, 64)))
+    cache.clear()
+    gate.hold("a")
+    user.viewer.dims.set_current_step(0, 0)
+    gate.open_soon()
+    layer.reset_contrast_limits()
+    assert layer.contrast_limits == [data[0].min(), data[0].max()]
+
+
+@pytest.mark.parametrize("setting", [("contour", 1), ("show_selected_label", True)])
+def test_labels_keep_their_hatching(user, tmp_path, setting):
+    path = w.write_zarr(tmp_path / "a.zarr", "labels", planes([3], 64, "u8")[0], chunks=(64, 64))
+    for file in (path / "labels").rglob("*0"):
+        if file.is_file():
+            file.write_bytes(b"nonsense")
+    layer = add(user.viewer, path)
+    layer.selected_label = 3
+    setattr(layer, *setting)
+    user.qtbot.waitUntil(lambda: layer.loaded)
+    row = user.viewer.screenshot(flash=False)[200, :, :3].any(axis=-1)
+    assert np.count_nonzero(np.diff(row)) >= 8
 
 
 def test_replaced_data_is_left_to_napari(user, tmp_path):

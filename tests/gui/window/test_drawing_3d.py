@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from watching import on_screen, settled, share_unlike
-from writers import write_pyramid
+from writers import write_pyramid, write_zarr
 
 from napari_volio.display import views
 from napari_volio.gui.drawing import presenter
@@ -116,3 +116,26 @@ def test_picking_labels_and_the_bounding_box(user, tmp_path, monkeypatch, spots,
     whole.bounding_box.visible = True
     user.qtbot.waitUntil(lambda: whole.loaded)
     assert ours.any() and share_unlike(ours, on_screen(viewer)) < 0.001
+
+
+def test_painting_waits_for_the_volume(user, tmp_path, gate):
+    path = write_zarr(
+        tmp_path / "a.zarr", "labels", np.zeros((20, 64, 64), "u8"), chunks=(2, 64, 64)
+    )
+    (layer,) = user.viewer.open(str(path), plugin="napari-volio")
+    gate.hold("labels")
+    user.viewer.dims.ndisplay = 3
+    layer.n_edit_dimensions = 3
+    gate.open_soon()
+    layer.paint((10, 32, 32), 55)
+    assert settled(user.qtbot, user.viewer).any() and layer.data[10, 32, 32] == 55
+
+
+def test_a_damaged_chunk_is_a_cage(user, tmp_path):
+    path = write_zarr(tmp_path / "a.zarr", "a", np.ones((64, 64, 64), "u1"), chunks=(64, 64, 64))
+    for file in (path / "a").rglob("*0"):
+        if file.is_file():
+            file.write_bytes(b"nonsense")
+    user.viewer.open(str(path), plugin="napari-volio")
+    user.viewer.dims.ndisplay = 3
+    assert 0.01 < user.viewer.screenshot(flash=False)[..., :3].any(axis=-1).mean() < 0.3

@@ -393,10 +393,29 @@ class Computed(Wrapper, Chunked):
 
     def _forget_if_outdated(self) -> None:
         latest_change = Chunked.last_change_anywhere
-        if latest_change == self._up_to_date_at:  # the usual case, which needs no walk
-            return
-        for source in self.base.walk():
-            if isinstance(source, Chunked) and source.last_change > self._up_to_date_at:
-                self.forget(None)
-                break
+        if has_changed_since(self.base, self._up_to_date_at):
+            self.forget(None)
         self._up_to_date_at = latest_change
+
+
+def has_changed_since(source: Source, change: int) -> bool:
+    """Tell whether any voxels under a source are known to have changed. Nothing is read.
+
+    Parameters
+    ----------
+    source
+        Any source.
+    change
+        What `Chunked.last_change_anywhere` was at the time in question.
+
+    Returns
+    -------
+    bool
+    """
+    if change == Chunked.last_change_anywhere:  # the usual case, which needs no walk
+        return False
+    # A computed leaf changes only because a stored one under it has, and notices that later.
+    return any(
+        isinstance(item, Chunked) and not isinstance(item, Computed) and item.last_change > change
+        for item in source.walk()
+    )

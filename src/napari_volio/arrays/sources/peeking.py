@@ -34,9 +34,10 @@ def peek(source: Source, box: Box) -> tuple[Voxels, NDArray[np.bool_] | None, Ch
 
     Examples
     --------
-    >>> from napari_volio import Roi, prepare_ds
-    >>> source = prepare_ds("fly.zarr", "raw", Roi((0, 0), (1, 4)), (1, 1), "u1", chunks=2).source
-    >>> source[...] = 7
+    >>> from napari_volio import Roi, open_ds, prepare_ds
+    >>> row = prepare_ds("fly.zarr", "raw", Roi((0, 0), (1, 4)), (1, 1), "u1", chunks=2)
+    >>> row[row.roi] = 7
+    >>> source = open_ds("fly.zarr", "raw").source
     >>> _ = source.read((slice(0, 1), slice(0, 1)), cached=True)
     >>> voxels, missing, _ = peek(source, (slice(0, 1), slice(0, 4)))
     >>> voxels.tolist(), missing.tolist()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,8 @@ from napari_volio.gui.layers.layer_source import LayerSource, layer_source_of
 
 if TYPE_CHECKING:
     from napari_volio.gui.drawing.screen import Screen
+
+_ID_OF_STRIPES = 113  # any will do that fits every type
 
 
 @functools.cache
@@ -171,9 +174,25 @@ class LayerDisplay:
                 screen.wait_briefly_for(self.viewport.frame)
             self.presenter.redraw(at_once=False)
         if screen.is_taking_screenshot:
-            self._follow_brush_strokes()
-            self.viewport.finish()
-            self.presenter.redraw(at_once=True)
+            self.follow_writes()
+            self._finish()
+
+    def follow_writes(self) -> None:
+        """Show the new voxels if the volume has been written to. The window calls this often."""
+        frame = self.viewport.frame
+        if frame is not None and frame.is_outdated() and self._is_shown():
+            self._slice_again()
+
+    def make_exact(self) -> None:
+        """Wait for the final picture, because napari is about to measure it or paint on it."""
+        is_gui_thread = threading.current_thread() is threading.main_thread()
+        if not (self.is_in_window and is_gui_thread and self._is_shown()):
+            return
+        if self._is_waiting or self._hook.is_request_open:
+            self._is_waiting = False
+            self._slice_again()
+        if self.is_busy:
+            self._finish()
 
     def catch_up(self, drawing_seconds: float) -> None:
         """Draw what has arrived, if that is due. The window calls this while `is_busy`.
@@ -250,8 +269,16 @@ class LayerDisplay:
     def _follow_brush_strokes(self) -> None:
         """Start again if the layer has been painted on, or what arrives would hide the strokes."""
         if self._levels() is not self._drawn_levels:
-            self.set_slice()
-            self._hook.redraw()
+            self._slice_again()
+
+    def _slice_again(self) -> None:
+        self.set_slice()
+        self._hook.redraw()
+
+    def _finish(self) -> None:
+        self._follow_brush_strokes()
+        self.viewport.finish()
+        self.presenter.redraw(at_once=True)
 
     def _clear(self) -> None:
         self.viewport.clear()
@@ -279,7 +306,10 @@ class LayerDisplay:
         dtype = np.dtype(self.layer.dtype)
         limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
         if isinstance(self.layer, Labels):
-            return self.layer.colormap.background_value, limits.max - 1
+            background = self.layer.colormap.background_value
+            if self.layer.show_selected_label:  # any other id would be invisible
+                return background, self.layer.selected_label
+            return background, _ID_OF_STRIPES + (background == _ID_OF_STRIPES)
         low, high = self.layer.contrast_limits
         return min(max(low, limits.min), limits.max), min(max(high, limits.min), limits.max)
 

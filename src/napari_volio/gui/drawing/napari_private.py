@@ -24,7 +24,9 @@ from napari.utils.transforms import Affine
 from numpy.typing import NDArray
 
 from napari_volio.arrays.sources.base import Voxels
+from napari_volio.display.levels import TEXTURE_SIDE_2D
 from napari_volio.display.pictures import Picture
+from napari_volio.errors import LimitError
 
 if TYPE_CHECKING:
     from napari_volio.gui.drawing.layer_display import LayerDisplay
@@ -41,6 +43,7 @@ _CALLABLES = {
     f"{_STATE}.__init__": "self layer data cache",
     f"{_STATE}._make_slice_request_internal": "self slice_input data_slice dask_indexer",
     f"{_STATE}._make_slice_request": "self dims",
+    f"{_STATE}._set_loaded": "self loaded",
     f"{_STATE}._update_slice_response": "self response",
     f"{_REQUEST}._data_slice_to_slices": "data_slice dims_displayed",
     f"{_RESPONSE}": "image thumbnail tile_to_data slice_input request_id empty",
@@ -55,6 +58,7 @@ _CALLABLES = {
     ),
     "napari.layers:Image._refresh_sync": "self thumbnail data_displayed highlight extent force",
     "napari.layers:Image._raw_to_displayed": "self raw",
+    "napari.layers:Image._calc_data_range": "self mode",
     "napari.layers:Image._get_value": "self position",
     "napari.layers:Image._get_value_ray": "self start_point end_point dims_displayed",
     "napari.layers:Image._calculate_value_from_ray": "self values",
@@ -74,6 +78,7 @@ _VIEWER_ATTRIBUTES = (
     "window._qt_viewer.canvas.screenshot",
     "window._qt_viewer.canvas.on_draw",
     "window._qt_viewer.canvas._scene_canvas.events.draw",
+    "window._qt_viewer.resize_canvas",
     "window._screenshot",
 )
 
@@ -196,7 +201,9 @@ def hook_window(
         Undoes this.
     """
     window = viewer.window
-    canvas = window._qt_viewer.canvas
+    qt_viewer = window._qt_viewer
+    canvas = qt_viewer.canvas
+    stock_resize = qt_viewer.resize_canvas
     stock_of_canvas = canvas.screenshot
     stock_of_window = window._screenshot
 
@@ -215,12 +222,24 @@ def hook_window(
         of_canvas()  # this draws the canvas, so the window then holds the exact picture
         return stock_of_window(*arguments, **options)
 
+    def resize_canvas(size: tuple[int, int] | None, scale: float) -> Any:
+        # A figure of a huge volume, at one pixel a voxel, would crash the graphics driver.
+        if size is not None and max(size) * scale > TEXTURE_SIDE_2D:
+            raise LimitError(
+                f"The picture would be {max(size) * scale:,.0f} pixels long, "
+                f"and the limit is {TEXTURE_SIDE_2D:,}",
+                advice="Take a screenshot, or export the figure at a smaller scale.",
+            )
+        return stock_resize(size, scale)
+
     def undo() -> None:
+        qt_viewer.resize_canvas = stock_resize
         drawing.disconnect(before_drawing)
         canvas.screenshot = stock_of_canvas
         window._screenshot = stock_of_window
 
     drawing.connect(before_drawing, position="first")
+    qt_viewer.resize_canvas = resize_canvas
     canvas.screenshot = of_canvas
     window._screenshot = of_window
     return undo
@@ -291,6 +310,11 @@ class LayerHook:
         As `watch_new_layers` gives them.
     display
         Decides what is shown.
+
+    Attributes
+    ----------
+    is_request_open
+        Whether napari has asked for a slice, and is yet to come back for it.
     """
 
     def __init__(self, layer: Any, state: Any, display: LayerDisplay):
@@ -298,7 +322,7 @@ class LayerHook:
         self._state = state
         self._display = display
         self._slice_input = state._slice_input  # of the latest request
-        self._is_request_open = False
+        self.is_request_open = False
         self._is_for_status = threading.local()  # napari asks for the status on a thread of its own
 
         self._replace(state, "_make_slice_request", self._make_async_request)
@@ -310,6 +334,11 @@ class LayerHook:
         self._replace(layer, "_get_value_ray", self._get_value_ray)
         self._replace(layer, "get_status", self._without_waiting)
         self._replace(layer, "_get_tooltip_text", self._without_waiting)
+        if isinstance(layer, napari.layers.Labels):
+            for name in ("paint", "paint_polygon", "fill", "data_setitem"):
+                self._replace(layer, name, self._on_exact_slice)
+        else:
+            self._replace(layer, "_calc_data_range", self._on_exact_slice)
 
     @property
     def to_world(self) -> NDArray[np.float64]:
@@ -368,15 +397,17 @@ class LayerHook:
         self._layer._refresh_sync(data_displayed=True, thumbnail=True)
 
     def _set_response(self, response: Any, is_exact: bool) -> None:
-        self._is_request_open = False
+        self.is_request_open = False
         # What the subclass for images adds to this method is the automatic contrast.
         state_class = type(self._state) if is_exact else _resolved(_STATE)
         state_class._update_slice_response(self._state, response)
+        self._state._set_loaded(True)  # or napari would not draw a stroke that is made right now
 
     @staticmethod
     def _replace(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
         """Replace one object's method. The replacement gets the stock method first."""
-        setattr(owner, name, functools.partial(replacement, getattr(owner, name)))
+        stock = getattr(owner, name)
+        setattr(owner, name, functools.update_wrapper(functools.partial(replacement, stock), stock))
 
     def _slice_dims(self, stock: Any, dims: Any, force: bool = False) -> None:
         is_blank = self._display.follow_viewer(dims)
@@ -392,7 +423,7 @@ class LayerHook:
         if not self._display.is_in_charge:
             return stock(slice_input=slice_input, data_slice=data_slice, **others)
         self._slice_input = slice_input
-        self._is_request_open = True
+        self.is_request_open = True
         spans = self._spans(slice_input, data_slice)
         displayed = tuple(map(int, slice_input.displayed))
         self._display.note_slice(Slice(spans, displayed, slice_input.ndisplay == 3))
@@ -417,7 +448,7 @@ class LayerHook:
     def _apply_response(self, stock: Any, response: Any) -> None:
         if not isinstance(response, _Ticket):
             stock(response)
-        elif self._is_request_open and self._display.is_in_charge:
+        elif self.is_request_open and self._display.is_in_charge:
             self._display.set_slice()
 
     def _before_drawing(self, stock: Any, *arguments: Any, **options: Any) -> None:
@@ -425,6 +456,10 @@ class LayerHook:
         display.follow_camera()
         if not (display.is_in_window and self._layer.multiscale and display.is_in_charge):
             stock(*arguments, **options)
+
+    def _on_exact_slice(self, stock: Any, *arguments: Any, **options: Any) -> Any:
+        self._display.make_exact()
+        return stock(*arguments, **options)
 
     def _without_waiting(self, stock: Any, *arguments: Any, **options: Any) -> Any:
         self._is_for_status.value = True

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from napari_volio.gui.drawing.layer_display import LayerDisplay
 
 _TICK_MILLISECONDS = 5
+_MILLISECONDS_BETWEEN_LOOKS_FOR_WRITES = 200
 # A small local read is waited for, since a blank flash looks worse than so short a pause. All
 # layers share this time, once for each drawing.
 _PATIENCE_SECONDS = 0.02
@@ -67,6 +68,9 @@ class Screen:
         self._timer = QTimer(canvas, interval=_TICK_MILLISECONDS)
         self._timer.setTimerType(Qt.TimerType.PreciseTimer)
         self._timer.timeout.connect(self._tick)
+        self._write_timer = QTimer(canvas, interval=_MILLISECONDS_BETWEEN_LOOKS_FOR_WRITES)
+        self._write_timer.timeout.connect(self._follow_writes)
+        self._write_timer.start()
         self._unhook_window = napari_private.hook_window(viewer, self._exactly)
         self._is_canvas_alive = True
         canvas.destroyed.connect(self._canvas_destroyed)
@@ -193,6 +197,11 @@ class Screen:
             self._update_sign()
             self._timer.stop()
 
+    def _follow_writes(self) -> None:
+        for display in list(self._displays):
+            if not display.is_busy:  # or a stream of writes would never let a picture finish
+                display.follow_writes()
+
     def _frames(self) -> list[Frame]:
         frames = [display.viewport.frame for display in self._displays]
         return [frame for frame in frames if frame is not None]
@@ -248,8 +257,9 @@ class Screen:
         self._unhook_window()
         self.viewer.layers.events.removed.disconnect(self._layer_removed)
         if self._is_canvas_alive:
-            self._timer.stop()
-            self._timer.deleteLater()
+            for timer in (self._timer, self._write_timer):
+                timer.stop()
+                timer.deleteLater()
             canvas = self.sign.parent()
             canvas.destroyed.disconnect(self._canvas_destroyed)
             canvas.frameSwapped.disconnect(self._drawing_ended)
