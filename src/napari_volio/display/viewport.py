@@ -22,12 +22,13 @@ from napari_volio.limits import MIB
 
 # A coarser level is loaded first if it is at most this share of the work for the one after it.
 _PREVIEW_SHARE = 1 / 8
-# The most that is decoded for a first, whole picture in 3D.
+# In 3D, a first, whole picture is loaded if it takes no more than this, or half of the sharp one.
 _OVERVIEW_BYTES_3D = 64 * MIB
 # While a frame loads, a zoom that leaves less than this share of it in view starts a new one.
 _LEAST_SHARE_IN_VIEW = 0.5
 # A view counts as moving until it has stood still for this long.
 _SETTLING_SECONDS = 0.15
+_POLLING_SECONDS = 0.005
 
 
 class Progress(NamedTuple):
@@ -61,6 +62,7 @@ class Viewport:
         self.frame: Frame | None = None
         self._coarser: list[Frame] = []  # the finest first
         self._earlier: Frame | None = None  # the last one of this slab that was finished
+        self._overview: tuple[Frame, list[Request]] | None = None  # in 3D, with what it needs
         self._requests: list[Request] = []
         self._lookahead = Lookahead()
         self._changed_at = 0.0
@@ -139,12 +141,10 @@ class Viewport:
             return
         is_moving = self._is_moving(levels[choice.number], view, choice)
         is_first = self.frame is None
-        is_same_slab = self.frame is not None and self.frame.view.slab == view.slab
-        finished = [frame for frame in self._coarser if is_same_slab and frame.is_exact]
         frame = self._new_frame(levels, view, choice, stripes)
         if self.is_loading:
             if view.is_3d:
-                self._add_overview(levels, view, choice, finished)
+                self._add_overview(levels, view, choice)
             else:
                 self._add_coarser_frames(levels, view, choice)
             sharp = frame.request(Urgency.SHARP)
@@ -165,6 +165,18 @@ class Viewport:
             scheduler().request(self, self._requests)
             self.frame.done.wait()
 
+    def wait_for_any_level(self, seconds: float) -> None:
+        """Wait until there is a whole picture, however coarse.
+
+        Parameters
+        ----------
+        seconds
+            The longest time to wait.
+        """
+        give_up_at = time.monotonic() + seconds
+        while self.frame and not self.progress.levels and time.monotonic() < give_up_at:
+            self.frame.done.wait(_POLLING_SECONDS)
+
     def clear(self) -> None:
         """Show nothing, and drop all requests and voxels."""
         scheduler().request(self, [])
@@ -173,6 +185,7 @@ class Viewport:
         self.frame = None
         self._coarser = []
         self._earlier = None
+        self._overview = None
         self._requests = []
         self._lookahead = Lookahead()
 
@@ -208,6 +221,7 @@ class Viewport:
     ) -> Frame:
         if self.frame is None or self.frame.view.slab != view.slab:
             self._earlier = None
+            self._overview = None
         elif self.frame.is_exact:
             self._earlier = self.frame
         self.choice = choice
@@ -246,21 +260,26 @@ class Viewport:
                 cost = level.source.decoded_bytes(box)
                 self._requests.insert(0, frame.request(Urgency.COARSE))
 
-    def _add_overview(
-        self, levels: Sequence[Level], view: View, choice: Choice, finished: list[Frame]
-    ) -> None:
+    def _add_overview(self, levels: Sequence[Level], view: View, choice: Choice) -> None:
         """Keep a picture of the whole volume, which stays right however the camera turns."""
         earlier = self._earlier
         if earlier is not None and earlier.box == whole_planes(earlier.level, view):
-            finished = [earlier]
-        self._coarser = finished
+            self._overview = earlier, []
         coarsest = levels[-1]
         box = whole_planes(coarsest, view)
-        if finished or choice.number == len(levels) - 1 or not covers(coarsest.extent, box):
-            return
-        if coarsest.source.decoded_bytes(box) <= _OVERVIEW_BYTES_3D:
-            self._coarser = [Frame(coarsest, box, view)]
-            self._requests.append(self._coarser[0].request(Urgency.COARSE))
+        if (
+            self._overview is None
+            and choice.number < coarsest.number
+            and covers(coarsest.extent, box)
+        ):
+            cost = levels[choice.number].source.decoded_bytes(choice.box)
+            if coarsest.source.decoded_bytes(box) <= max(_OVERVIEW_BYTES_3D, cost / 2):
+                frame = Frame(coarsest, box, view)
+                self._overview = frame, [frame.request(Urgency.COARSE)]
+        if self._overview is not None:
+            frame, requests = self._overview
+            self._coarser = [frame]
+            self._requests += requests
 
 
 def _share_chunks(level: Level, box: Box, other: Box) -> bool:

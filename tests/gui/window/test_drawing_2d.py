@@ -89,7 +89,7 @@ def test_only_the_screen_sees_a_preview(user, pyramid, gate):
         gate.hold("s0")
         jump(user, z)
         wait_for_grey(user, COARSE + z // 4 * 4)
-        assert layer.get_status((z, 9, 9), world=True)["value"] in ("0", "")  # only the level
+        assert layer.get_status((z, 9, 9), world=True)["value"] == ""
         gate.open_soon()
         assert ask() == FINE + z
     assert layer.get_status((60, 9, 9), world=True)["value"].endswith(str(FINE + 60))
@@ -361,6 +361,7 @@ def test_the_offer_to_build_a_pyramid(user, tmp_path, monkeypatch):
     sign = Screen.of(user.viewer).sign
     user.qtbot.waitUntil(sign.build_button.isVisible)
     user.press(sign.build_button, sign.job, answer="Yes")
+    assert sign.build_button.isHidden()
     user.viewer.layers.clear()
     layer = add(user.viewer, path)
     assert not layer.metadata["volio"].levels[-1].is_computed
@@ -399,6 +400,30 @@ def test_labels_keep_their_hatching(user, tmp_path, setting):
     user.qtbot.waitUntil(lambda: layer.loaded)
     row = user.viewer.screenshot(flash=False)[200, :, :3].any(axis=-1)
     assert np.count_nonzero(np.diff(row)) >= 8
+
+
+def test_the_status_bar_gets_the_value_when_it_arrives(user, pyramid, gate):
+    viewer = user.viewer
+    add(viewer, pyramid)
+    viewer.mouse_over_canvas = True
+    viewer.cursor.viewbox = (0, 0)
+    viewer.cursor.position = (31, 9, 9)
+    gate.hold("s0")
+    jump(user, 50)
+    user.qtbot.wait(100)
+    gate.open()
+    user.qtbot.waitUntil(lambda: f"0, {FINE + 50}" in str(viewer.status))
+
+
+def test_a_movie_waits_for_its_frames(user, pyramid, gate, monkeypatch):
+    add(user.viewer, pyramid, **GREY)
+    settled(user.qtbot, user.viewer)
+    monkeypatch.setattr(napari_private, "is_playing", lambda viewer: True)
+    monkeypatch.setattr("napari_volio.gui.drawing.screen._MOVIE_PATIENCE_SECONDS", 20)
+    gate.hold("s0", "s1")
+    threading.Timer(0.2, gate.hold, ["s0"]).start()
+    jump(user, 55)
+    assert in_the_middle(user.viewer) == [COARSE + 52] * 3
 
 
 def test_replaced_data_is_left_to_napari(user, tmp_path):

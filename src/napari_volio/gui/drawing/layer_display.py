@@ -152,7 +152,7 @@ class LayerDisplay:
             self.viewport.show_exactly(self._drawn_levels, view)
         else:
             self._start_loading(self._screen, view)
-            self._screen.wait_briefly_for(self.viewport.frame)
+            self._screen.wait_briefly_for(self.viewport)
         self.presenter.set_slice(at_once=not self.is_in_window)
 
     def follow_camera(self) -> None:
@@ -171,7 +171,7 @@ class LayerDisplay:
         if view is not None and not self.viewport.has_frame_for(self._drawn_levels, view):
             self._start_loading(screen, view)
             if is_first_drawing:
-                screen.wait_briefly_for(self.viewport.frame)
+                screen.wait_briefly_for(self.viewport)
             self.presenter.redraw(at_once=False)
         if screen.is_taking_screenshot:
             self.follow_writes()
@@ -223,6 +223,8 @@ class LayerDisplay:
         if view := self._whole_view():
             levels = self._levels() or self._drawn_levels
             number, value = picking.value_at(levels, view, self.viewport.frame, position, may_wait)
+        if value is None and not may_wait:
+            return None  # the status bar would show the level's number, which looks like a value
         return (number, value) if self.layer.multiscale else value
 
     def values_along(self, ends: Floats, may_wait: bool) -> Voxels | None:

@@ -79,6 +79,7 @@ _VIEWER_ATTRIBUTES = (
     "window._qt_viewer.canvas.on_draw",
     "window._qt_viewer.canvas._scene_canvas.events.draw",
     "window._qt_viewer.resize_canvas",
+    "window._qt_viewer.dims.is_playing",
     "window._screenshot",
 )
 
@@ -179,6 +180,21 @@ def canvas_widget(viewer: Any) -> Any:
     QWidget
     """
     return viewer.window._qt_viewer.canvas.native
+
+
+def is_playing(viewer: Any) -> bool:
+    """Tell whether one of a viewer's sliders is running as a movie.
+
+    Parameters
+    ----------
+    viewer
+        One of `viewers_with_windows`.
+
+    Returns
+    -------
+    bool
+    """
+    return bool(viewer.window._qt_viewer.dims.is_playing)
 
 
 def hook_window(

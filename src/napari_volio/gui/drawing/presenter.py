@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -22,6 +23,11 @@ _REDRAW_SECONDS = 0.1
 _REDRAW_SHARE = 0.1
 # Turning this many ids into colours takes about 10 ms.
 _IDS_PER_STEP = 2**19
+
+
+class _Coloring(NamedTuple):
+    frame: Frame
+    steps: Iterator[bool]
 
 
 class Presenter:
@@ -47,7 +53,7 @@ class Presenter:
         self._shown_at = 0.0
         self._redraw_seconds = 0.0
         self._colors: WeakKeyDictionary[Frame, Voxels] = WeakKeyDictionary()
-        self._coloring: Iterator[bool] | None = None
+        self._coloring: _Coloring | None = None
 
     @property
     def is_behind(self) -> bool:
@@ -88,7 +94,7 @@ class Presenter:
             How long the window takes to draw itself.
         """
         if self._coloring is not None:
-            if not next(self._coloring, False):
+            if not next(self._coloring.steps, False):
                 self.redraw(at_once=False)
         elif self.is_behind:
             has_new_level = self._shown_progress.levels != self._viewport.progress.levels
@@ -106,11 +112,12 @@ class Presenter:
         scheduler().give_way()
         self._shown_progress = self._viewport.progress  # first, so that nothing later is missed
         self._shown_at = time.monotonic()
-        self._coloring = None
         picture = self._viewport.picture()
         if picture is None or at_once or not self._is_slow_to_color(picture):
+            self._coloring = None
             return picture
-        self._coloring = self._color_in_steps(picture)
+        if self._coloring is None or self._coloring.frame is not picture.frame:
+            self._coloring = _Coloring(picture.frame, self._color_in_steps(picture))
         shown = self._shown
         is_same_slab = shown is not None and shown.frame.view.slab == picture.frame.view.slab
         return shown if is_same_slab else None

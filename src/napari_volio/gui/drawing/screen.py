@@ -11,6 +11,7 @@ from qtpy.QtCore import Qt, QTimer
 
 from napari_volio.arrays.scheduler import scheduler
 from napari_volio.display.frames import Frame
+from napari_volio.display.viewport import Viewport
 from napari_volio.gui.drawing import napari_private
 from napari_volio.gui.drawing.sign import Loading, Sign
 from napari_volio.gui.messages import show_error
@@ -27,6 +28,7 @@ _PATIENCE_SECONDS = 0.02
 _QUICK_READ_BYTES = 16 * MIB
 # Python runs one thread at a time. This pause lets the first requests go out before napari draws.
 _SENDING_SECONDS = 0.008
+_MOVIE_PATIENCE_SECONDS = 0.5
 _LONGEST_DRAWING = 0.05
 
 
@@ -154,25 +156,26 @@ class Screen:
             self._busy_since = None
             self._timer.start()
 
-    def wait_briefly_for(self, frame: Frame | None) -> None:
-        """Give a frame a moment to be finished, if that may be enough, or to send its requests.
+    def wait_briefly_for(self, viewport: Viewport) -> None:
+        """Give a new frame a moment to arrive, if that may be enough, or to send its requests.
 
         Parameters
         ----------
-        frame
-            One that would otherwise be drawn blank or coarse at first.
+        viewport
+            One whose picture would otherwise be blank or coarse at first.
         """
+        frame = viewport.frame
         if frame is None or frame.done.is_set():
-            return
-        if frame.level.is_remote:
-            seconds = min(_SENDING_SECONDS, self._patience)
-        elif frame.level.source.decoded_bytes(frame.box) <= _QUICK_READ_BYTES:
-            seconds = self._patience
-        else:
             return
         scheduler().go_on()
         started = time.monotonic()
-        frame.done.wait(max(0, seconds))
+        if napari_private.is_playing(self.viewer):
+            # A channel that drops out of a movie for a moment would look like biology.
+            viewport.wait_for_any_level(self._patience + _MOVIE_PATIENCE_SECONDS)
+        elif frame.level.is_remote:
+            frame.done.wait(max(0, min(_SENDING_SECONDS, self._patience)))
+        elif frame.level.source.decoded_bytes(frame.box) <= _QUICK_READ_BYTES:
+            frame.done.wait(max(0, self._patience))
         self._patience -= time.monotonic() - started
 
     def _drawing_ended(self) -> None:
@@ -188,14 +191,18 @@ class Screen:
         # A change of the sign has the canvas drawn anyway, so a newer picture then costs nothing.
         drawing_seconds = 0 if self._update_sign() else self._drawing_seconds
         for display in list(self._displays):
-            if display.is_busy:
-                display.catch_up(drawing_seconds)
+            if not display.is_busy:
+                continue
+            display.catch_up(drawing_seconds)
             if time.monotonic() - started > _PATIENCE_SECONDS:
-                return  # the other layers get the next tick, after the user's input
+                # The other layers come first at the next tick, after the user's input.
+                self._displays.sort(key=lambda other: other is display)
+                return
         self._report_failures()
         if not self.is_busy:
             self._update_sign()
             self._timer.stop()
+            self.viewer.update_status_from_cursor()  # the voxel under the mouse has arrived
 
     def _follow_writes(self) -> None:
         for display in list(self._displays):

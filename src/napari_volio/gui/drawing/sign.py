@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import NamedTuple
+from weakref import WeakSet
 
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QFrame, QHBoxLayout, QLabel, QLayout, QPushButton, QWidget
+from qtpy.QtWidgets import QFrame, QLabel, QLayout, QPushButton, QVBoxLayout, QWidget
 
 from napari_volio.arrays.multiscale import Multiscale
 from napari_volio.datasets.listing import format_size
@@ -58,12 +59,13 @@ class Sign(QFrame):
     def __init__(self, canvas: QWidget):
         super().__init__(canvas)
         self._volume_without_pyramid: Multiscale | None = None
+        self._built: WeakSet[Multiscale] = WeakSet()
         self.label = QLabel(textFormat=Qt.TextFormat.PlainText)
         self.build_button = QPushButton("Build pyramid…", focusPolicy=Qt.FocusPolicy.NoFocus)
         self.build_button.clicked.connect(lambda: self.build())
         self.job = JobBar()
         self.job.ended.connect(self._show_or_hide)
-        layout = QHBoxLayout(self)
+        layout = QVBoxLayout(self)
         layout.setContentsMargins(_MARGIN, _MARGIN // 2, _MARGIN, _MARGIN // 2)
         layout.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
         for widget in (self.label, self.build_button, self.job):
@@ -88,15 +90,18 @@ class Sign(QFrame):
         """
         sentences = []
         if loading is not None and loading.seconds > _SECONDS_UNTIL_FIGURE:
-            sentences.append(f"Loading… {int(loading.share * 10) * 10}%")
+            sentences.append(f"Loading… {min(max(round(loading.share * 10), 1), 9) * 10}%")
         elif loading is not None and loading.seconds > _SECONDS_UNTIL_SHOWN:
             sentences.append("Loading…")
         if has_failures:
             sentences.append("The hatched parts could not be read.")
         if cut_down:
-            sentences.append("Only the middle of this view is shown. Zoom in to see all of it.")
-        self.label.setText("\n".join(sentences))
+            sentences += ["Only the middle of this view is shown.", "Zoom in to see all of it."]
         lacking = [item.volume for item in cut_down if item.levels[-1].is_computed]
+        if lacking and lacking[0] in self._built:
+            sentences.append("Add the volume again to use its new pyramid.")
+            lacking = []
+        self.label.setText("\n".join(sentences))
         self._volume_without_pyramid = lacking[0] if lacking else None
         self._show_or_hide()
 
@@ -110,14 +115,16 @@ class Sign(QFrame):
         place = "in the cache folder" if coarsest.is_remote else "beside it"
         question = (
             f"Build a pyramid for {volume[0].label}?\n\n"
-            f"This reads {format_size(coarsest.nbytes)}, and stores the coarser levels {place}. "
+            f"This reads {format_size(coarsest.nbytes)}, and stores up to a third of that {place}. "
             "The volume itself is not changed."
         )
         if confirm(question):
-            start_building_pyramids(self.job, [volume], "beside")
+            start_building_pyramids(self.job, [volume], "beside", lambda: self._built.add(volume))
             self._show_or_hide()
 
     def _show_or_hide(self) -> None:
         self.label.setVisible(bool(self.label.text()))
-        self.build_button.setVisible(self._volume_without_pyramid is not None and not self.job.busy)
+        volume = self._volume_without_pyramid
+        is_offered = volume is not None and volume not in self._built and not self.job.busy
+        self.build_button.setVisible(is_offered)
         self.setVisible(bool(self.label.text()) or self.job.busy)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from napari_volio.arrays.multiscale import Multiscale
@@ -11,7 +11,12 @@ from napari_volio.gui.messages import show_info
 from napari_volio.gui.widgets.jobs import JobBar
 
 
-def start_building_pyramids(job: JobBar, volumes: Sequence[Multiscale], where: Where) -> None:
+def start_building_pyramids(
+    job: JobBar,
+    volumes: Sequence[Multiscale],
+    where: Where,
+    on_built: Callable[[], None] = lambda: None,
+) -> None:
     """Start to build the missing levels of some volumes. A notification says when that is done.
 
     Parameters
@@ -20,6 +25,8 @@ def start_building_pyramids(job: JobBar, volumes: Sequence[Multiscale], where: W
         Runs the work, and shows its progress.
     volumes, where
         As for `build_pyramid`.
+    on_built
+        Is called on the GUI thread if all goes well.
     """
 
     def build_all() -> list[Path | None]:
@@ -28,11 +35,11 @@ def start_building_pyramids(job: JobBar, volumes: Sequence[Multiscale], where: W
             for volume in volumes
         ]
 
-    job.start(build_all, _report)
+    def report(paths: list[Path | None]) -> None:
+        on_built()
+        if any(paths):
+            show_info("The pyramid is built", advice="Add the volume again to use it.")
+        else:
+            show_info("No level is missing")
 
-
-def _report(paths: list[Path | None]) -> None:
-    if any(paths):
-        show_info("The pyramid is built", advice="Add the volume again to use it.")
-    else:
-        show_info("No level is missing")
+    job.start(build_all, report)
