@@ -124,6 +124,7 @@ def test_two_viewers_and_one_without_a_window(user, pyramid, gate, model):
         wait_for_grey(user, COARSE + 8, other)
         gate.open()
         wait_for_grey(user, FINE + 9, other)
+        on_screen(user.viewer)  # so that the window that stays is the last to have been drawn
     finally:
         other.close()
     wait_for_grey(user, FINE + 50)

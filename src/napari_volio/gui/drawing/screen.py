@@ -77,6 +77,7 @@ class Screen:
         self._is_canvas_alive = True
         canvas.destroyed.connect(self._canvas_destroyed)
         canvas.frameSwapped.connect(self._drawing_ended)
+        viewer.layers.events.removing.connect(self._before_removing)
         viewer.layers.events.removed.connect(self._layer_removed)
 
     @classmethod
@@ -249,6 +250,11 @@ class Screen:
         self._report_failures()
         self._update_sign()
 
+    def _before_removing(self) -> None:
+        # napari deletes a layer's textures in whichever window was drawn last. If that is another
+        # one, in which chunks have just arrived, its own textures would go, and it would crash.
+        self.sign.parent().makeCurrent()
+
     def _layer_removed(self, event: Any) -> None:
         for display in list(self._displays):
             if display.layer is event.value:
@@ -262,6 +268,7 @@ class Screen:
     def _close(self) -> None:
         del self._by_viewer[id(self.viewer)]
         self._unhook_window()
+        self.viewer.layers.events.removing.disconnect(self._before_removing)
         self.viewer.layers.events.removed.disconnect(self._layer_removed)
         if self._is_canvas_alive:
             for timer in (self._timer, self._write_timer):
