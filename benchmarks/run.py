@@ -150,6 +150,7 @@ class Benchmark:
             "In memory, ms",
             "Ratio",
         )
+        profiles = []
         for name in (*PEERS, "bzip2.klb"):
             results = self.compare("first_plane", name, [OURS, IN_MEMORY])
             ours, in_memory = results[OURS], results[IN_MEMORY]
@@ -163,6 +164,11 @@ class Benchmark:
                 ms(in_memory["step"]),
                 ratio(ours["step"], in_memory["step"]),
             )
+            seconds = [ours["drawing"], in_memory["drawing"], ours["decoding"], ours["system"]]
+            profiles.append([name, *(f"{1000 * value:,.0f}" for value in seconds)])
+        print_header("File", "Window, ms", "In memory, ms", "Loading, ms", "System, ms")
+        for cells in profiles:
+            print_row(*cells)
 
     def freezes(self):
         """Find the longest time for which the window does not answer."""

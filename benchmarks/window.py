@@ -10,6 +10,7 @@ import os
 import random
 import statistics
 import sys
+import threading
 import time
 import urllib.request
 import warnings
@@ -21,6 +22,7 @@ os.environ["NO_PROXY"] = "127.0.0.1"
 
 import napari
 import numpy as np
+import psutil
 from measure import COLD_PLANE, Memory, timed
 from napari.plugins.io import read_data_with_plugins
 from npe2 import DynamicPlugin
@@ -104,6 +106,19 @@ class Window:
         return self.run_until(self.is_sharp)
 
 
+def processor_seconds():
+    """Add up the processor time so far: of our loading threads, and of all the others."""
+    loading = {item.native_id for item in threading.enumerate() if item.name.startswith("volio")}
+    seconds = {"drawing": 0, "decoding": 0, "system": 0}
+    for thread in psutil.Process().threads():
+        if thread.id in loading:
+            seconds["decoding"] += thread.user_time
+            seconds["system"] += thread.system_time
+        else:
+            seconds["drawing"] += thread.user_time + thread.system_time
+    return seconds
+
+
 def first_plane(window):
     """Open a volume until its plane is drawn, and step through chunks that are loaded."""
 
@@ -115,12 +130,14 @@ def first_plane(window):
         window.go_to(z)
         window.until_sharp()
 
+    before = processor_seconds()
     first = timed(open_and_draw)
+    profile = {kind: seconds - before[kind] for kind, seconds in processor_seconds().items()}
     steps = []
     for z in [62, 61, 60, 59, 58, 57, 56, 57, 58, 59, 60] * 3:
         window.idle(0.1)
         steps.append(timed(step_and_draw, z))
-    return {"first": first, "step": statistics.median(steps[11:])}
+    return {"first": first, "step": statistics.median(steps[11:]), **profile}
 
 
 def freezes(window):

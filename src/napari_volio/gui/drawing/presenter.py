@@ -20,7 +20,7 @@ from napari_volio.gui.drawing.napari_private import LayerHook
 # Between two finished levels, a picture is redrawn no more often than this, and for no more than
 # this share of the time. Without a graphics card, each drawing takes all cores away from loading.
 _REDRAW_SECONDS = 0.1
-_REDRAW_SHARE = 0.1
+_REDRAW_SHARE = 0.05
 # Turning this many ids into colours takes about 10 ms.
 _IDS_PER_STEP = 2**19
 

@@ -27,9 +27,9 @@ _MILLISECONDS_BETWEEN_LOOKS_FOR_WRITES = 200
 _PATIENCE_SECONDS = 0.02
 _QUICK_READ_BYTES = 16 * MIB
 # Python runs one thread at a time. This pause lets the first requests go out before napari draws.
-_SENDING_SECONDS = 0.008
+_SENDING_SECONDS = 0.016
 _MOVIE_PATIENCE_SECONDS = 0.5
-_LONGEST_DRAWING = 0.05
+_LONGEST_DRAWING_SECONDS = 0.04
 
 
 class Screen:
@@ -182,7 +182,9 @@ class Screen:
     def _drawing_ended(self) -> None:
         if self._drawing_began is not None:
             # A screenshot or a change of layers begins a drawing that ends much later, or never.
-            self._drawing_seconds = min(time.monotonic() - self._drawing_began, _LONGEST_DRAWING)
+            self._drawing_seconds = min(
+                time.monotonic() - self._drawing_began, _LONGEST_DRAWING_SECONDS
+            )
         self._drawing_began = None
         scheduler().go_on()
 

@@ -18,7 +18,7 @@ from napari_volio.gui.widgets.pyramids import start_building_pyramids
 
 # Each change of the sign has the canvas drawn again. So a short load gets none, and only a long
 # one gets a figure.
-_SECONDS_UNTIL_SHOWN = 0.25
+_SECONDS_UNTIL_SHOWN = 0.4
 _SECONDS_UNTIL_FIGURE = 2
 _MARGIN = 6
 _STYLE = """
