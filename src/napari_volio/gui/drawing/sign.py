@@ -119,8 +119,12 @@ class Sign(QFrame):
             "The volume itself is not changed."
         )
         if confirm(question):
-            start_building_pyramids(self.job, [volume], "beside", lambda: self._built.add(volume))
+            start_building_pyramids(self.job, [volume], "beside", lambda: self._note_built(volume))
             self._show_or_hide()
+
+    def _note_built(self, volume: Multiscale) -> None:
+        self._built.add(volume)
+        self._show_or_hide()
 
     def _show_or_hide(self) -> None:
         self.label.setVisible(bool(self.label.text()))
