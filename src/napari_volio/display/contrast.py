@@ -110,7 +110,7 @@ def estimate_contrasts(sources: Sequence[Source]) -> list[Contrast]:
         contrasts[index] = _estimate_contrast(sources[index])
 
     # The chunks of one local image keep the cores busy, and its other channels may share them.
-    workers = REMOTE_REQUESTS if any(map(_is_on_a_server, sources)) else 1
+    workers = REMOTE_REQUESTS if any(source.is_remote for source in sources) else 1
     run_all([partial(estimate, index) for index in range(len(sources))], workers)
     return [contrasts[index] for index in range(len(sources))]
 
@@ -157,11 +157,6 @@ def _limits_without_data(dtype: np.dtype[np.generic]) -> Span:
     return 0.0, 1.0
 
 
-def _is_on_a_server(source: Source) -> bool:
-    locations = (item.location for item in source.walk() if isinstance(item, Leaf))
-    return any(location is not None and location.is_remote for location in locations)
-
-
 def _samples_with_signal(source: Source) -> list[Voxels]:
     """Read as many chunks at once as samples are missing, until there are enough or none left."""
     chunks = _affordable(_chunks_to_sample(source))
@@ -170,7 +165,7 @@ def _samples_with_signal(source: Source) -> list[Voxels]:
     while count > 0 and (batch := list(itertools.islice(chunks, count))):
         samples += [sample for sample in _read_samples(batch, source) if sample.any()]
         count = _ENOUGH_SAMPLES - len(samples)
-        if count > 0 and _is_on_a_server(source):
+        if count > 0 and source.is_remote:
             count = _MOST_SCATTERED_CHUNKS  # a round trip costs more than chunks too many
     return samples[:_ENOUGH_SAMPLES]
 
@@ -197,7 +192,7 @@ def _read_samples(chunks: Sequence[_Chunk], source: Source) -> list[Voxels]:
 
     workers = max((item.workers for item in source.walk() if isinstance(item, Leaf)), default=1)
     size = sum(holder.decoded_bytes(box) for holder, box in chunks)
-    if workers == CORES and size < _LEAST_BYTES_FOR_THREADS and not _is_on_a_server(source):
+    if workers == CORES and size < _LEAST_BYTES_FOR_THREADS and not source.is_remote:
         workers = 1
     run_all([partial(read, index) for index in range(len(chunks))], workers)
     return [samples[index] for index in sorted(samples)]

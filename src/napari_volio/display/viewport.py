@@ -46,6 +46,13 @@ class Progress(NamedTuple):
     share: float
 
 
+class _Overview(NamedTuple):
+    """A 3D frame of the whole volume, and the requests that load it."""
+
+    frame: Frame
+    requests: list[Request]
+
+
 class Viewport:
     """Keeps the frames of one layer, and tells the scheduler what they need.
 
@@ -62,7 +69,7 @@ class Viewport:
         self.frame: Frame | None = None
         self._coarser: list[Frame] = []  # the finest first
         self._earlier: Frame | None = None  # the last one of this slab that was finished
-        self._overview: tuple[Frame, list[Request]] | None = None  # in 3D, with what it needs
+        self._overview: _Overview | None = None
         self._requests: list[Request] = []
         self._lookahead = Lookahead()
         self._changed_at = 0.0
@@ -206,9 +213,9 @@ class Viewport:
             return preview(frame, self._coarser, self._earlier)
         # A frame of this size takes too long to put together, so a finished one stands in for it.
         stand_ins = [item for item in (self._earlier, *self._coarser) if item and item.is_exact]
-        wide_enough = [item for item in stand_ins if item.lies_under(frame.view)]
         if stand_ins:
-            stand_in = (wide_enough or stand_ins)[0]
+            wide_enough = (item for item in stand_ins if item.lies_under(frame.view))
+            stand_in = next(wide_enough, stand_ins[0])
             return Picture(stand_in, stand_in.voxels)
         return None if frame.view.is_3d else Picture(frame, frame.voxels, is_final=False)
 
@@ -247,39 +254,45 @@ class Viewport:
 
     def _add_coarser_frames(self, levels: Sequence[Level], view: View, choice: Choice) -> None:
         """Take what the cache has of the coarser levels, and request those that are cheap."""
+        if choice.is_cut_down:
+            return
         cost = levels[choice.number].source.decoded_bytes(choice.box)
         for level in levels[choice.number + 1 :]:
             box = box_to_draw(level, view)
-            if box is None or choice.is_cut_down:
+            if box is None:
                 continue
             frame = Frame(level, box, view)
             self._coarser.append(frame)
             if frame.done.is_set():
                 break
-            if level.source.decoded_bytes(box) <= _PREVIEW_SHARE * cost:
-                cost = level.source.decoded_bytes(box)
+            coarser_cost = level.source.decoded_bytes(box)
+            if coarser_cost <= _PREVIEW_SHARE * cost:
+                cost = coarser_cost
                 self._requests.insert(0, frame.request(Urgency.COARSE))
 
     def _add_overview(self, levels: Sequence[Level], view: View, choice: Choice) -> None:
         """Keep a picture of the whole volume, which stays right however the camera turns."""
         earlier = self._earlier
         if earlier is not None and earlier.box == whole_planes(earlier.level, view):
-            self._overview = earlier, []
-        coarsest = levels[-1]
-        box = whole_planes(coarsest, view)
-        if (
-            self._overview is None
-            and choice.number < coarsest.number
-            and covers(coarsest.extent, box)
-        ):
-            cost = levels[choice.number].source.decoded_bytes(choice.box)
-            if coarsest.source.decoded_bytes(box) <= max(_OVERVIEW_BYTES_3D, cost / 2):
-                frame = Frame(coarsest, box, view)
-                self._overview = frame, [frame.request(Urgency.COARSE)]
+            self._overview = _Overview(earlier, requests=[])
+        elif self._overview is None:
+            self._overview = _coarsest_overview(levels, view, choice)
         if self._overview is not None:
-            frame, requests = self._overview
-            self._coarser = [frame]
-            self._requests += requests
+            self._coarser = [self._overview.frame]
+            self._requests += self._overview.requests
+
+
+def _coarsest_overview(levels: Sequence[Level], view: View, choice: Choice) -> _Overview | None:
+    """Plan to load the whole coarsest level, if that is quicker than the sharp picture."""
+    coarsest = levels[-1]
+    box = whole_planes(coarsest, view)
+    if choice.number == coarsest.number or not covers(coarsest.extent, box):
+        return None
+    sharp_cost = levels[choice.number].source.decoded_bytes(choice.box)
+    if coarsest.source.decoded_bytes(box) > max(_OVERVIEW_BYTES_3D, sharp_cost / 2):
+        return None
+    frame = Frame(coarsest, box, view)
+    return _Overview(frame, [frame.request(Urgency.COARSE)])
 
 
 def _share_chunks(level: Level, box: Box, other: Box) -> bool:

@@ -57,8 +57,8 @@ class LayerDisplay:
     ----------
     layer, layer_source
         As given.
-    viewport, presenter
-        The one loads the voxels, and the other hands them to napari.
+    viewport
+        Loads the voxels that are drawn.
     """
 
     def __init__(self, layer: Any, state: Any, layer_source: LayerSource):
@@ -66,7 +66,7 @@ class LayerDisplay:
         self.layer_source = layer_source
         self.viewport = Viewport()
         self._hook = LayerHook(layer, state, self)
-        self.presenter = Presenter(self._hook, self.viewport, isinstance(layer, Labels))
+        self._presenter = Presenter(self._hook, self.viewport, isinstance(layer, Labels))
         self._drawn_levels: Sequence[Level] = layer_source.levels
         self._slice: Slice | None = None
         self._dims: ref[Any] | None = None  # of the viewer that the layer is in
@@ -76,7 +76,7 @@ class LayerDisplay:
     @property
     def is_busy(self) -> bool:
         """Whether the picture on screen is not yet the final one."""
-        return self.viewport.is_loading or self.presenter.is_behind
+        return self.viewport.is_loading or self._presenter.is_behind
 
     @property
     def is_in_window(self) -> bool:
@@ -153,7 +153,7 @@ class LayerDisplay:
         else:
             self._start_loading(self._screen, view)
             self._screen.wait_briefly_for(self.viewport)
-        self.presenter.set_slice(at_once=not self.is_in_window)
+        self._presenter.set_slice(at_once=not self.is_in_window)
 
     def follow_camera(self) -> None:
         """Move on to other voxels if the camera needs them. This precedes each drawing."""
@@ -172,7 +172,7 @@ class LayerDisplay:
             self._start_loading(screen, view)
             if is_first_drawing:
                 screen.wait_briefly_for(self.viewport)
-            self.presenter.redraw(at_once=False)
+            self._presenter.redraw(at_once=False)
         if screen.is_taking_screenshot:
             self.follow_writes()
             self._finish()
@@ -204,7 +204,7 @@ class LayerDisplay:
         """
         if self._is_shown():
             self._follow_brush_strokes()
-            self.presenter.catch_up(drawing_seconds)
+            self._presenter.catch_up(drawing_seconds)
 
     def value_at(self, position: Floats, may_wait: bool) -> Any:
         """Answer for `layer.get_value`.
@@ -280,11 +280,11 @@ class LayerDisplay:
     def _finish(self) -> None:
         self._follow_brush_strokes()
         self.viewport.finish()
-        self.presenter.redraw(at_once=True)
+        self._presenter.redraw(at_once=True)
 
     def _clear(self) -> None:
         self.viewport.clear()
-        self.presenter.forget()
+        self._presenter.forget()
 
     def _whole_view(self) -> View | None:
         return None if self._slice is None else viewing.whole_view(self.layer, self._slice)
@@ -305,13 +305,15 @@ class LayerDisplay:
 
     def _stripes(self) -> tuple[float, float]:
         """Choose a dark and a light value, to hatch what cannot be read."""
-        dtype = np.dtype(self.layer.dtype)
-        limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
         if isinstance(self.layer, Labels):
             background = self.layer.colormap.background_value
             if self.layer.show_selected_label:  # any other id would be invisible
                 return background, self.layer.selected_label
-            return background, _ID_OF_STRIPES + (background == _ID_OF_STRIPES)
+            if background == _ID_OF_STRIPES:
+                return background, _ID_OF_STRIPES + 1
+            return background, _ID_OF_STRIPES
+        dtype = np.dtype(self.layer.dtype)
+        limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
         low, high = self.layer.contrast_limits
         return min(max(low, limits.min), limits.max), min(max(high, limits.min), limits.max)
 

@@ -28,7 +28,7 @@ _PATIENCE_SECONDS = 0.02
 _QUICK_READ_BYTES = 16 * MIB
 # Python runs one thread at a time. This pause lets the first requests go out before napari draws.
 _SENDING_SECONDS = 0.016
-_MOVIE_PATIENCE_SECONDS = 0.5
+_MOVIE_PATIENCE_SECONDS = 0.5  # how much longer a frame is waited for while a slider plays
 _LONGEST_DRAWING_SECONDS = 0.04
 
 

@@ -13,9 +13,8 @@ from napari_volio.arrays.boxes import whole_box, with_span
 from napari_volio.display.camera import Camera, Floats, in_voxels
 from napari_volio.display.levels import Level
 from napari_volio.display.views import View
-from napari_volio.geometry.units import unit_ratio
 from napari_volio.gui.drawing.napari_private import Slice, level_for_zoom
-from napari_volio.gui.layers.transforms import from_napari_units
+from napari_volio.gui.layers.transforms import from_napari_units, unit_factors
 
 
 def whole_view(layer: Any, slice_: Slice) -> View | None:
@@ -129,8 +128,7 @@ def unit_ratios(layer: Any, dims: Any) -> Floats:
     world_units = tuple(dims.units or ())[-layer.ndim :] if dims else ()
     if len(world_units) < layer.ndim or world_units == tuple(layer.units):
         return np.ones(layer.ndim)
-    pairs = zip(from_napari_units(layer.units), from_napari_units(world_units), strict=True)
-    return np.array([unit_ratio(own, other) for own, other in pairs], float)
+    return unit_factors(layer, from_napari_units(world_units))
 
 
 def _camera_of(viewer: Any, screen: Floats, ndim: int) -> Camera:

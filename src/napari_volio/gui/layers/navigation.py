@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from napari_volio.errors import OptionError
 from napari_volio.geometry.axes import is_channel
 from napari_volio.geometry.positions import Notation, format_number
-from napari_volio.geometry.units import unit_ratio
 from napari_volio.gui.layers.layer_list import volume_layers
 from napari_volio.gui.layers.regions import ViewerAxes
-from napari_volio.gui.layers.transforms import from_napari_units
+from napari_volio.gui.layers.transforms import unit_factors
 from napari_volio.gui.layers.volumes import layer_axes
 
 Point = NDArray[np.float64]  # one value for each dimension of the viewer, or of a layer
@@ -136,20 +135,17 @@ class Navigator:
         centre[shown] = self._viewer.scene.camera.center[-len(shown) :]
         return centre
 
-    def _unit_factors(self, layer: Any) -> Point:
-        """Work out what turns a layer's own units into the viewer's."""
-        pairs = zip(from_napari_units(layer.units), self._world.units[-layer.ndim :], strict=True)
-        return np.array([unit_ratio(own, shared) for own, shared in pairs], float)
-
     def _to_voxels(self, layer: Any, point: Point) -> Point:
-        in_own_units = point[-layer.ndim :] / self._unit_factors(layer)
+        in_own_units = point[-layer.ndim :] / unit_factors(layer, self._world.units)
         return np.array(layer.world_to_data(in_own_units), float)
 
     def _to_world(self, voxel: Point, centre: Point) -> Point:
         """Place a voxel of the layer. Dimensions that the layer lacks are taken from `centre`."""
         layer = self._layer
         point = centre.copy()
-        point[-layer.ndim :] = np.array(layer.data_to_world(voxel)) * self._unit_factors(layer)
+        point[-layer.ndim :] = np.array(layer.data_to_world(voxel)) * unit_factors(
+            layer, self._world.units
+        )
         return point
 
     def _holds(self, layer: Any, point: Point) -> bool:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from napari_volio.geometry.coordinate import Coordinate
 from napari_volio.geometry.placement import Placement, as_matrix
-from napari_volio.geometry.units import Unit, parse_unit
+from napari_volio.geometry.units import Unit, parse_unit, unit_ratio
 
 # An entry off a matrix's diagonal counts as zero below this share of the largest one on it.
 _ROUNDING_ERROR = 1e-12
@@ -47,6 +47,25 @@ def to_napari_units(units: Iterable[Unit]) -> tuple[str, ...]:
         With "pixel" for no unit.
     """
     return tuple(unit or "pixel" for unit in units)
+
+
+def unit_factors(layer: Any, world_units: Sequence[Unit]) -> NDArray[np.float64]:
+    """Work out what turns a layer's own units into its viewer's.
+
+    Parameters
+    ----------
+    layer
+        Any napari layer.
+    world_units
+        Our name for the unit of each of the viewer's dimensions. The layer has the last of these.
+
+    Returns
+    -------
+    ndarray
+        For each of the layer's dimensions, the size of its unit in the viewer's.
+    """
+    pairs = zip(from_napari_units(layer.units), world_units[-layer.ndim :], strict=True)
+    return np.array([unit_ratio(own, shared) for own, shared in pairs], float)
 
 
 def transform_options(placement: Placement, axes: Sequence[str]) -> dict[str, Any]:
