@@ -132,7 +132,9 @@ def browse(folder, name, tool):
 def cold(folder, name, tool):
     """Read one uncached plane. napari is left out, because the bare read does without it too."""
     if tool == "bare":
-        return {"time": timed(bare.reader(folder / "full" / name, COLD_PLANE))}
+        read = bare.reader(folder / "full" / name, COLD_PLANE)
+        before = time.process_time()
+        return {"time": timed(read), "processor": time.process_time() - before}
     np.asarray(volio.open_ds(folder / "tiny" / name).to_dask()[0])
     view = volio.open_ds(folder / "full" / name).to_dask()
     return {"time": timed(lambda: np.asarray(view[COLD_PLANE]))}

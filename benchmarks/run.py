@@ -68,6 +68,17 @@ def ratio(numerator, denominator):
     return f"{value:.{decimals}f}×"
 
 
+def profile_cells(name, ours, in_memory, bare):
+    """Say where the processor time of a first plane goes."""
+    return [
+        name,
+        f"{1000 * ours['drawing']:,.0f} / {1000 * in_memory['drawing']:,.0f}",
+        f"{ours['drawings']} / {in_memory['drawings']}",
+        f"{1000 * ours['decoding']:,.0f} + {1000 * ours['system']:,.0f}",
+        f"{1000 * bare['processor']:,.0f}",
+    ]
+
+
 def lowest_figures(runs):
     """Keep the lowest value of each figure, because other load on the machine only adds to it."""
     return {figure: min(run[figure] for run in runs) for figure in runs[0]}
@@ -154,19 +165,24 @@ class Benchmark:
         for name in (*PEERS, "bzip2.klb"):
             results = self.compare("first_plane", name, [OURS, IN_MEMORY])
             ours, in_memory = results[OURS], results[IN_MEMORY]
-            bare = self.compare("cold", name, ["bare"])["bare"]["time"]
+            bare = self.compare("cold", name, ["bare"])["bare"]
             print_row(
                 name,
                 ms(ours["first"]),
-                f"{ms(in_memory['first'])} + {ms(bare)}",
-                ratio(ours["first"], in_memory["first"] + bare),
+                f"{ms(in_memory['first'])} + {ms(bare['time'])}",
+                ratio(ours["first"], in_memory["first"] + bare["time"]),
                 ms(ours["step"]),
                 ms(in_memory["step"]),
                 ratio(ours["step"], in_memory["step"]),
             )
-            seconds = [ours["drawing"], in_memory["drawing"], ours["decoding"], ours["system"]]
-            profiles.append([name, *(f"{1000 * value:,.0f}" for value in seconds)])
-        print_header("File", "Window, ms", "In memory, ms", "Loading, ms", "System, ms")
+            profiles.append(profile_cells(name, ours, in_memory, bare))
+        print_header(
+            "File",
+            "Window, ms: ours / in memory",
+            "Drawings: ours / in memory",
+            "Loading, ms: own + system",
+            "Bare read, ms",
+        )
         for cells in profiles:
             print_row(*cells)
 

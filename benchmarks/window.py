@@ -130,9 +130,12 @@ def first_plane(window):
         window.go_to(z)
         window.until_sharp()
 
+    drawings = []
+    window.canvas.frameSwapped.connect(lambda: drawings.append(None))
     before = processor_seconds()
     first = timed(open_and_draw)
     profile = {kind: seconds - before[kind] for kind, seconds in processor_seconds().items()}
+    profile["drawings"] = len(drawings)
     steps = []
     for z in [62, 61, 60, 59, 58, 57, 56, 57, 58, 59, 60] * 3:
         window.idle(0.1)

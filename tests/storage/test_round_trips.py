@@ -18,6 +18,7 @@ from napari_volio.arrays.sources import identity
 from napari_volio.datasets.locating import locate
 from napari_volio.datasets.opening import volumes_at
 from napari_volio.errors import RemoteError
+from napari_volio.gui.contributions.reader import get_reader
 from napari_volio.storage.background import BackgroundCall
 from napari_volio.storage.locations import Location
 from napari_volio.storage.stores import early_requests
@@ -117,6 +118,17 @@ def test_the_metadata_of_six_levels_takes_few_rounds(tmp_path, server, layout):
     for remote, local in zip(volumes, on_disk, strict=True):
         assert len(remote) == 6
         assert [level.placement for level in remote] == [level.placement for level in local]
+
+
+@pytest.mark.parametrize("layout", ["OME 0.4, with labels", "OME 0.5, sharded", "COSEM"])
+def test_a_whole_drop_takes_at_most_four_rounds(tmp_path, server, layout):
+    write, path, _, _ = LAYOUTS[layout]
+    write(tmp_path)
+    url = f"{server.url}/{path}"
+    rounds = server.count_rounds()
+    (levels, options, _), *_ = get_reader(url)(url)
+    assert len(rounds) <= 4, rounds.released
+    assert len(levels) == 6 and options["contrast_limits"]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 from numpy.typing import NDArray
 
+from napari_volio.arrays.allocator import return_freed_memory
 from napari_volio.arrays.boxes import Box, Index
 from napari_volio.errors import OptionError, warn
 from napari_volio.limits import GIB, MIB
@@ -21,6 +22,9 @@ from napari_volio.storage.forks import after_fork
 
 _ENTRY_OVERHEAD_BYTES = 512
 _MOST_PINNED_SHARE = 0.75  # of the budget, so that chunks can still come and go
+# The memory of dropped chunks goes back to the system once they add up to this.
+_SHARE_TO_RETURN = 1 / 16  # of the budget
+_FEWEST_BYTES_TO_RETURN = 16 * MIB
 
 _is_adding = ContextVar("is_adding", default=True)
 
@@ -33,6 +37,17 @@ def not_adding_to_cache() -> Iterator[None]:
         yield
     finally:
         _is_adding.reset(token)
+
+
+def is_adding_to_cache() -> bool:
+    """Tell whether a read should keep the chunks that it loads.
+
+    Returns
+    -------
+    bool
+        False within `not_adding_to_cache`.
+    """
+    return _is_adding.get()
 
 
 def _default_budget() -> int:
@@ -116,6 +131,7 @@ class ChunkCache:
         self._released_owners: deque[int] = deque()  # their chunks go at the next `_trim`
         self._pinned: dict[int, ChunkSet] = {}
         self._used = 0
+        self._dropped_bytes = 0  # since memory was last returned
 
     @property
     def budget(self) -> int:
@@ -135,6 +151,7 @@ class ChunkCache:
         with self._lock:
             self._budget = int(nbytes)
             self._trim()
+        self._return_memory_if_due()
 
     @property
     def used(self) -> int:
@@ -148,6 +165,7 @@ class ChunkCache:
         with self._lock:
             self._released_owners.extend(self._indices_by_owner)
             self._trim()
+        self._return_memory_if_due()
 
     def find(self, owner: int, index: Index) -> NDArray[Any] | None:
         """Look a chunk up, which counts as using it.
@@ -182,7 +200,7 @@ class ChunkCache:
             It is not copied, so it must not be changed afterwards.
         """
         nbytes = _bytes_held(chunk)
-        if nbytes > self._budget or not _is_adding.get():
+        if nbytes > self._budget:
             return
         with self._lock:
             self._remove(owner, index)
@@ -190,6 +208,7 @@ class ChunkCache:
             self._indices_by_owner.setdefault(owner, set()).add(index)
             self._used += nbytes
             self._trim()
+        self._return_memory_if_due()
 
     def discard(self, owner: int, indices: Iterable[Index]) -> None:
         """Drop some chunks of a dataset, if they are held.
@@ -255,14 +274,16 @@ class ChunkCache:
         chunk = self._chunks.pop((owner, index), None)
         if chunk is not None:
             self._used -= _bytes_held(chunk)
+            self._dropped_bytes += _bytes_held(chunk)
             self._indices_by_owner[owner].discard(index)
 
     def _trim(self) -> None:
         """Drop released chunks, then the oldest until the rest fit. The caller holds the lock."""
         while self._released_owners:
             owner = self._released_owners.popleft()
-            for index in self._indices_by_owner.pop(owner, ()):
-                self._used -= _bytes_held(self._chunks.pop((owner, index)))
+            for index in list(self._indices_by_owner.get(owner, ())):
+                self._remove(owner, index)
+            self._indices_by_owner.pop(owner, None)
         reprieves = len(self._chunks)  # if only pinned chunks are left, the budget still holds
         while self._used > self._budget:
             oldest = next(iter(self._chunks))
@@ -271,6 +292,12 @@ class ChunkCache:
                 self._chunks.move_to_end(oldest)
             else:
                 self._remove(*oldest)
+
+    def _return_memory_if_due(self) -> None:
+        """Call this without the lock, since it takes some milliseconds."""
+        if self._dropped_bytes >= max(_FEWEST_BYTES_TO_RETURN, _SHARE_TO_RETURN * self._budget):
+            self._dropped_bytes = 0
+            return_freed_memory()
 
 
 cache = ChunkCache(_default_budget())

@@ -46,6 +46,22 @@ def limited_to(workers: int | None) -> Iterator[None]:
         _most_workers.reset(token)
 
 
+def usable_workers(wanted: int) -> int:
+    """Tell how many threads `run_all` would use here.
+
+    Parameters
+    ----------
+    wanted
+        How many it would be asked for.
+
+    Returns
+    -------
+    int
+        Fewer, within `limited_to`.
+    """
+    return min(wanted, _most_workers.get() or wanted)
+
+
 def run_all(tasks: Sequence[Task], workers: int = CORES) -> None:
     """Run tasks in parallel, and stop at the first error, which is raised here.
 
@@ -75,7 +91,7 @@ def run_all(tasks: Sequence[Task], workers: int = CORES) -> None:
         finally:
             queue.clear()  # after an error, this stops the other threads
 
-    extra_threads = min(workers, _most_workers.get() or workers, len(tasks)) - 1
+    extra_threads = min(usable_workers(workers), len(tasks)) - 1
     futures: list[Future[None]] = []
     try:
         if extra_threads > 0:

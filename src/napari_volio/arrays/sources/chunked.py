@@ -24,12 +24,12 @@ from napari_volio.arrays.boxes import (
     cut_into_cells,
     whole_box,
 )
-from napari_volio.arrays.cache import cache
+from napari_volio.arrays.cache import cache, is_adding_to_cache
 from napari_volio.arrays.claims import claims
 from napari_volio.arrays.sources.base import Leaf, Peek, Source, Voxels
 from napari_volio.arrays.sources.checks import checked_fill_value, checked_shape, voxel_dtype
 from napari_volio.arrays.sources.wrappers import Wrapper
-from napari_volio.arrays.threads import Task
+from napari_volio.arrays.threads import Task, usable_workers
 from napari_volio.errors import (
     CorruptDataError,
     LimitError,
@@ -316,9 +316,11 @@ class Chunked(Leaf):
 
     def _batches(self, cuts: list[_Cut]) -> list[list[_Cut]]:
         """Group chunks, so that small ones share the cost of a task but all workers have some."""
-        by_bytes = _READ_BATCH_BYTES // self.chunk_bytes
-        by_workers = len(cuts) // (_BATCHES_PER_WORKER * self.workers)
-        size = max(1, min(by_bytes, by_workers))
+        size = _READ_BATCH_BYTES // self.chunk_bytes
+        workers = usable_workers(self.workers)
+        if workers > 1:
+            size = min(size, len(cuts) // (_BATCHES_PER_WORKER * workers))
+        size = max(1, size)
         return [cuts[start : start + size] for start in range(0, len(cuts), size)]
 
     def _fetch_once(self, cuts: list[_Cut], out: Voxels) -> None:
@@ -336,21 +338,26 @@ class Chunked(Leaf):
         change_before = self.last_change
         indices = [index for index, _, _ in cuts]
         blank = np.broadcast_to(self.fill_value, self.chunks)
-        chunks: list[Voxels] = []
+        is_kept = cached and is_adding_to_cache()
+        kept: list[Voxels] = []  # others are let go, so that the next can use the same memory
+        count = 0
+        has_blank = False
 
         def current_chunk() -> str:
-            position = min(len(chunks), len(indices) - 1)
-            return f"chunk {indices[position]}"
+            return f"chunk {indices[min(count, len(indices) - 1)]}"
 
         with self.reading(current_chunk):
             for loaded, (_, in_chunk, in_box) in zip(self.load(indices), cuts, strict=True):
                 chunk = blank if loaded is None else loaded
+                has_blank |= loaded is None
                 out[in_box] = chunk[in_chunk]
-                chunks.append(chunk)
+                count += 1
+                if is_kept:
+                    kept.append(chunk)
         # A dataset that is gone looks just like one with unwritten chunks.
-        self.verify(insist=any(chunk is blank for chunk in chunks))
-        if cached:
-            for index, chunk in zip(indices, chunks, strict=True):
+        self.verify(insist=has_blank)
+        if is_kept:
+            for index, chunk in zip(indices, kept, strict=True):
                 cache.add(self._owner, index, chunk)
             if self.last_change != change_before:  # what we read may already be out of date
                 cache.discard(self._owner, indices)

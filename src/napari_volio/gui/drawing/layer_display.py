@@ -171,7 +171,7 @@ class LayerDisplay:
         if view is not None and not self.viewport.has_frame_for(self._drawn_levels, view):
             self._start_loading(screen, view)
             if is_first_drawing:
-                screen.wait_briefly_for(self.viewport)
+                screen.wait_briefly_for(self.viewport, is_first=True)
             self._presenter.redraw(at_once=False)
         if screen.is_taking_screenshot:
             self.follow_writes()

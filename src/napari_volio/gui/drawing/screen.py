@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from qtpy.QtCore import Qt, QTimer
 
 from napari_volio.arrays.scheduler import scheduler
+from napari_volio.display.first_plane import is_worth_showing_first
 from napari_volio.display.frames import Frame
 from napari_volio.display.viewport import Viewport
 from napari_volio.gui.drawing import napari_private
@@ -29,6 +30,8 @@ _QUICK_READ_BYTES = 16 * MIB
 # Python runs one thread at a time. This pause lets the first requests go out before napari draws.
 _SENDING_SECONDS = 0.016
 _MOVIE_PATIENCE_SECONDS = 0.5  # how much longer a frame is waited for while a slider plays
+# A first plane that decodes quickly would get few turns in Python while napari adds its layer.
+_FIRST_PLANE_PATIENCE_SECONDS = 0.15
 _LONGEST_DRAWING_SECONDS = 0.04
 
 
@@ -157,13 +160,15 @@ class Screen:
             self._busy_since = None
             self._timer.start()
 
-    def wait_briefly_for(self, viewport: Viewport) -> None:
+    def wait_briefly_for(self, viewport: Viewport, *, is_first: bool = False) -> None:
         """Give a new frame a moment to arrive, if that may be enough, or to send its requests.
 
         Parameters
         ----------
         viewport
             One whose picture would otherwise be blank or coarse at first.
+        is_first
+            Whether its layer is being drawn for the first time.
         """
         frame = viewport.frame
         if frame is None or frame.done.is_set():
@@ -173,6 +178,8 @@ class Screen:
         if napari_private.is_playing(self.viewer):
             # A channel that drops out of a movie for a moment would look like biology.
             viewport.wait_for_any_level(self._patience + _MOVIE_PATIENCE_SECONDS)
+        elif is_first and is_worth_showing_first(frame):
+            frame.done.wait(max(0, self._patience + _FIRST_PLANE_PATIENCE_SECONDS))
         elif frame.level.is_remote:
             frame.done.wait(max(0, min(_SENDING_SECONDS, self._patience)))
         elif frame.level.source.decoded_bytes(frame.box) <= _QUICK_READ_BYTES:
