@@ -32,6 +32,7 @@ def test_an_hdf5_writer_waits_for_a_read_of_many_chunks(tmp_path):
     store(tmp_path / "a.h5", 0 * IDS + 1)
     code = """
 import faulthandler, threading, time
+from napari_volio.arrays.sources import chunked
 from napari_volio.arrays.sources.chunked import Chunked
 faulthandler.dump_traceback_later(120, exit=True)
 array, other = volio.open_ds(sys.argv[1], "ids"), volio.open_ds(sys.argv[1], "ids/s0", "r+")
@@ -47,6 +48,7 @@ def fetch_beside_a_writer(*arguments):
     fetch(*arguments)
 
 Chunked._fetch, Chunked.workers = fetch_beside_a_writer, 1
+chunked._READ_BATCH_BYTES = 0  # one chunk in each
 print(set(array.to_ndarray().flat) == {2})
 writer.join()
 print(set(array.to_ndarray().flat) == {3})
