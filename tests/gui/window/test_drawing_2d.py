@@ -13,6 +13,7 @@ from watching import in_the_middle, on_screen, settled, share_unlike
 
 from napari_volio import CorruptDataError, LimitError, cache, open_ds
 from napari_volio.arrays.scheduler import scheduler
+from napari_volio.display.viewport import Viewport
 from napari_volio.gui.drawing import napari_private
 from napari_volio.gui.drawing.screen import Screen
 
@@ -68,6 +69,20 @@ def test_a_jump_is_blank_then_coarse_then_sharp_and_never_waits(user, pyramid, g
     wait_for_grey(user, FINE + 55)
     user.qtbot.waitUntil(sign.isHidden)
     assert gate.on_gui_thread == []
+
+
+def test_a_small_drop_is_not_drawn_blank_first(user, pyramid, gate, monkeypatch):
+    monkeypatch.setattr("napari_volio.gui.drawing.screen._FIRST_PLANE_PATIENCE_SECONDS", 20)
+    show = Viewport.show
+
+    def show_slowly(*arguments):
+        gate.hold("s0", "s1")
+        gate.open_soon()
+        show(*arguments)
+
+    monkeypatch.setattr(Viewport, "show", show_slowly)
+    add(user.viewer, pyramid, **GREY)
+    assert in_the_middle(user.viewer) == [FINE + 31] * 3
 
 
 def test_only_the_screen_sees_a_preview(user, pyramid, gate):

@@ -30,7 +30,7 @@ _QUICK_READ_BYTES = 16 * MIB
 # Python runs one thread at a time. This pause lets the first requests go out before napari draws.
 _SENDING_SECONDS = 0.016
 _MOVIE_PATIENCE_SECONDS = 0.5  # how much longer a frame is waited for while a slider plays
-# A first plane that decodes quickly would get few turns in Python while napari adds its layer.
+# A quick first plane is waited for longer. It would get few turns while napari adds its layer.
 _FIRST_PLANE_PATIENCE_SECONDS = 0.15
 _LONGEST_DRAWING_SECONDS = 0.04
 
@@ -173,16 +173,17 @@ class Screen:
         frame = viewport.frame
         if frame is None or frame.done.is_set():
             return
+        is_small = frame.level.source.decoded_bytes(frame.box) <= _QUICK_READ_BYTES
         scheduler().go_on()
         started = time.monotonic()
         if napari_private.is_playing(self.viewer):
             # A channel that drops out of a movie for a moment would look like biology.
             viewport.wait_for_any_level(self._patience + _MOVIE_PATIENCE_SECONDS)
-        elif is_first and is_worth_showing_first(frame):
-            frame.done.wait(max(0, self._patience + _FIRST_PLANE_PATIENCE_SECONDS))
         elif frame.level.is_remote:
             frame.done.wait(max(0, min(_SENDING_SECONDS, self._patience)))
-        elif frame.level.source.decoded_bytes(frame.box) <= _QUICK_READ_BYTES:
+        elif is_first and (is_small or is_worth_showing_first(frame)):
+            frame.done.wait(max(0, self._patience + _FIRST_PLANE_PATIENCE_SECONDS))
+        elif is_small:
             frame.done.wait(max(0, self._patience))
         self._patience -= time.monotonic() - started
 
@@ -193,7 +194,8 @@ class Screen:
                 time.monotonic() - self._drawing_began, _LONGEST_DRAWING_SECONDS
             )
         self._drawing_began = None
-        scheduler().go_on()
+        # Qt often draws the rest of the window straight after the canvas, and timers wait for that.
+        QTimer.singleShot(0, scheduler().go_on)
 
     def _tick(self) -> None:
         started = time.monotonic()
