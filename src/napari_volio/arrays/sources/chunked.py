@@ -339,19 +339,20 @@ class Chunked(Leaf):
         indices = [index for index, _, _ in cuts]
         blank = np.broadcast_to(self.fill_value, self.chunks)
         is_kept = cached and is_adding_to_cache()
-        kept: list[Voxels] = []  # others are let go, so that the next can use the same memory
-        count = 0
+        # A chunk that is not for the cache is let go at once, so that the next reuses its memory.
+        kept: list[Voxels] = []
+        loaded_count = 0
         has_blank = False
 
         def current_chunk() -> str:
-            return f"chunk {indices[min(count, len(indices) - 1)]}"
+            return f"chunk {indices[min(loaded_count, len(indices) - 1)]}"
 
         with self.reading(current_chunk):
             for loaded, (_, in_chunk, in_box) in zip(self.load(indices), cuts, strict=True):
                 chunk = blank if loaded is None else loaded
                 has_blank |= loaded is None
                 out[in_box] = chunk[in_chunk]
-                count += 1
+                loaded_count += 1
                 if is_kept:
                     kept.append(chunk)
         # A dataset that is gone looks just like one with unwritten chunks.

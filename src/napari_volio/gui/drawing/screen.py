@@ -30,7 +30,8 @@ _QUICK_READ_BYTES = 16 * MIB
 # Python runs one thread at a time. This pause lets the first requests go out before napari draws.
 _SENDING_SECONDS = 0.016
 _MOVIE_PATIENCE_SECONDS = 0.5  # how much longer a frame is waited for while a slider plays
-# A quick first plane is waited for longer. It would get few turns while napari adds its layer.
+# How much longer a layer's first plane is waited for, if it is quick to read. napari keeps Python
+# busy while it adds a layer, so the loading threads would hardly get to run beside it.
 _FIRST_PLANE_PATIENCE_SECONDS = 0.15
 _LONGEST_DRAWING_SECONDS = 0.04
 

@@ -143,9 +143,8 @@ class Navigator:
         """Place a voxel of the layer. Dimensions that the layer lacks are taken from `centre`."""
         layer = self._layer
         point = centre.copy()
-        point[-layer.ndim :] = np.array(layer.data_to_world(voxel)) * unit_factors(
-            layer, self._world.units
-        )
+        in_own_units = np.array(layer.data_to_world(voxel))
+        point[-layer.ndim :] = in_own_units * unit_factors(layer, self._world.units)
         return point
 
     def _holds(self, layer: Any, point: Point) -> bool:
