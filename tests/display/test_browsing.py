@@ -97,6 +97,30 @@ def test_a_brush_stroke_shows_is_exported_and_spares_the_source(tmp_path, model,
     assert (np.asarray(layer.data) == 1).all()
 
 
+def test_a_stroke_does_not_hide_a_later_write_beside_it(tmp_path, drop):
+    path = w.write_zarr(tmp_path / "a.zarr", "labels", np.ones((4, 40, 40), "u4"))
+    (layer,) = drop(path)
+    layer.brush_size = 1
+    layer.paint((2, 5, 5), 7)
+    layer.paint((2, 30, 30), 8)
+    layer.undo()
+    open_ds(path, "labels", mode="r+")[Roi((0, 0, 0), (4, 40, 40))] = 4
+    expected = np.full((4, 40, 40), 4)
+    expected[2, 5, 5] = 7
+    np.testing.assert_array_equal(layer.data, expected)
+    export_roi(volume_of(layer), None, tmp_path / "b.zarr", "a")
+    np.testing.assert_array_equal(zarr.open(tmp_path / "b.zarr")["a/s0"][:], expected)
+
+
+@pytest.mark.parametrize(("x", "column"), [(0.9, 0), (1.1, 1), (2.4, 1), (2.6, 2), (3.9, 2)])
+def test_the_value_of_a_level_whose_edges_cut_through_level_0(tmp_path, drop, x, column):
+    coarse = np.broadcast_to(np.arange(8, dtype="u1"), (8, 8))
+    levels = [np.zeros((12, 12), "u1"), coarse]
+    (layer,) = drop(w.write_pyramid(tmp_path / "a.zarr", levels, [(2, 2), (3, 3)], (4, 4)))
+    layer.locked_data_level = 1
+    assert layer.get_value((5, x)) == (1, column)
+
+
 def test_memory_and_open_files_level_off(tmp_path, model, drop):
     data = w.noise((16, 128, 128))
     paths = [

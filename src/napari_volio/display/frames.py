@@ -217,6 +217,39 @@ class Frame:
             self.missing = None
             self.done.set()
 
+    def readable_voxels(self) -> Voxels:
+        """Leave out the parts that could not be read.
+
+        Returns
+        -------
+        ndarray
+            All other values, in one row.
+        """
+        is_readable = np.ones(self.voxels.shape, bool)
+        for failure in self.failures:
+            is_readable[self.place_of(failure.box)] = False
+        return self.voxels[is_readable]
+
+    def hatch_again(self, stripes: tuple[float, float]) -> bool:
+        """Keep the hatching of a finished frame visible after the layer's colours have changed.
+
+        Parameters
+        ----------
+        stripes
+            As for the class.
+
+        Returns
+        -------
+        bool
+            Whether the voxels have changed.
+        """
+        if not (self.failures and self.done.is_set()) or stripes == self._stripes:
+            return False
+        self._stripes = stripes
+        for failure in self.failures:
+            self._hatch(failure.box)
+        return True
+
     def _is_quick_to_peek(self) -> bool:
         source = self.level.source
         nbytes = math.prod(shape_of(self.box)) * source.dtype.itemsize
@@ -260,7 +293,8 @@ class Frame:
         except Exception as error:  # there is no caller to raise it to, so the window reports it
             chunks = self._chunks_in(box)
             if len(chunks) == 1:
-                self._mark(Failure(box, error))
+                self.failures.append(Failure(box, error))
+                self._hatch(box)
                 return
             for chunk in chunks:  # so that one bad chunk does not hide its neighbours
                 self._load(chunk)
@@ -281,12 +315,10 @@ class Frame:
         cuts = cut_into_cells(on_grid, tuple(cell))
         return [shifted(in_box, start_of(box)) for _, _, in_box in cuts]
 
-    def _mark(self, failure: Failure) -> None:
-        self.failures.append(failure)
-        if self._stripes is None:
-            return
-        stripes = np.array(self._stripes, self.level.source.dtype)
-        self._store(failure.box, stripes[_hatching(failure.box, self.view.displayed)])
+    def _hatch(self, box: Box) -> None:
+        if self._stripes is not None:
+            stripes = np.array(self._stripes, self.level.source.dtype)
+            self._store(box, stripes[_hatching(box, self.view.displayed)])
 
 
 def _hatching(box: Box, displayed: tuple[int, ...]) -> Voxels:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from napari_volio.arrays.boxes import covers, overlap, whole_box, with_span
+from napari_volio.arrays.boxes import Box, covers, overlap, whole_box, with_span
 from napari_volio.arrays.sources.base import Voxels
 from napari_volio.display.camera import Floats
 from napari_volio.display.frames import Frame
 from napari_volio.display.levels import Level
 from napari_volio.display.pictures import Picture
 from napari_volio.display.views import View, choose
+from napari_volio.geometry.rounding import TOLERANCE
 
 
 def value_at(
@@ -39,16 +41,12 @@ def value_at(
         None if the position is outside the layer, or the voxel is not known.
     """
     number = 0 if frame is None else frame.level.number
-    box = view.box
-    for axis in view.displayed:
-        at = int(np.round(position[axis]))
-        box = with_span(box, axis, at, at + 1)
-    if not covers(whole_box(levels[0].source.shape), box):
+    if not covers(levels[0].extent, _voxel_at(levels[0], view, position)):
         return number, None
-    while not covers(levels[number].extent, levels[number].box_over(box)):
+    while not covers(levels[number].extent, _voxel_at(levels[number], view, position)):
         number -= 1
     level = levels[number]
-    in_level = level.box_over(box)
+    in_level = _voxel_at(level, view, position)
 
     if may_wait:
         voxels = view.flattened(level.source.read(in_level, cached=True))
@@ -59,6 +57,16 @@ def value_at(
     else:
         return number, None
     return number, voxels[(0,) * len(position)]
+
+
+def _voxel_at(level: Level, view: View, position: Floats) -> Box:
+    """Find the voxel that is drawn at a position. Its edges may cut through those of level 0."""
+    box = level.box_over(view.box)
+    for axis in view.displayed:
+        from_corner = position[axis] + 0.5 - level.shift[axis]
+        at = math.floor(from_corner / level.factors[axis] + TOLERANCE)
+        box = with_span(box, axis, at, at + 1)
+    return box
 
 
 def values_along(
@@ -94,6 +102,7 @@ def values_along(
     choice = choose(levels, around_ray) if may_wait else None
     if choice is None:
         return None
-    frame = Frame(levels[choice.number], choice.box, around_ray)
+    # A single level is always chosen whole, since it is drawn that way.
+    frame = Frame(levels[choice.number], inside if len(levels) == 1 else choice.box, around_ray)
     frame.load_now()
     return Picture(frame, frame.voxels).along_ray(*ends)

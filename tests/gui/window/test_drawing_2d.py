@@ -199,6 +199,33 @@ def test_a_damaged_chunk_is_hatched_and_reported_once(user, tmp_path):
         layer.get_value((3, 96, 96))
 
 
+@pytest.mark.parametrize("is_continuous", [False, True])
+def test_automatic_contrast_ignores_hatching_and_leaves_it_visible(user, tmp_path, is_continuous):
+    data = planes([0, 0, 6000], 192, "u2") + np.arange(192, dtype="u2")
+    path = w.write_zarr(tmp_path / "a.zarr", "a", data, chunks=(1, 64, 64))
+    (chunk,) = [file for file in (path / "a").rglob("*") if file.as_posix()[-5::2] == "211"]
+    chunk.write_bytes(b"nonsense")
+    layer = add(user.viewer, path, contrast_limits=(0, 191))
+    layer.auto_contrast = is_continuous
+    jump(user, 2)
+    settled(user.qtbot, user.viewer)
+    if not is_continuous:
+        layer.reset_contrast_limits()
+    pixels = on_screen(user.viewer)[..., 0]
+    y, x = np.array(pixels.shape) // 2
+    assert layer.contrast_limits == [6000, 6191]
+    assert set(pixels[y - 50 : y + 50, x - 50 : x + 50].ravel()) == {0, 255}
+
+
+def test_a_screenshot_straight_after_a_step_shows_the_new_plane(user, tmp_path):
+    add(user.viewer, w.write_zarr(tmp_path / "a.zarr", "a", planes([10, 20, 30], 32)), **GREY)
+    settled(user.qtbot, user.viewer)
+    for z, value in [(0, 10), (2, 30), (1, 20)]:
+        user.viewer.dims.set_current_step(0, z)
+        pixels = user.viewer.screenshot(flash=False)
+        assert pixels[pixels.shape[0] // 2, pixels.shape[1] // 2, 0] == value
+
+
 def test_a_cache_that_is_smaller_than_the_view(user, pyramid, reads):
     cache.budget = 5000
     add(user.viewer, pyramid, **GREY)

@@ -5,6 +5,8 @@ import pytest
 from watching import on_screen, settled, share_unlike
 from writers import write_pyramid, write_zarr
 
+from napari_volio import cache
+from napari_volio.arrays.scheduler import scheduler
 from napari_volio.display import views
 from napari_volio.gui.drawing import presenter
 
@@ -129,6 +131,29 @@ def test_painting_waits_for_the_volume(user, tmp_path, gate):
     gate.open_soon()
     layer.paint((10, 32, 32), 55)
     assert settled(user.qtbot, user.viewer).any() and layer.data[10, 32, 32] == 55
+
+
+def test_a_pick_waits_only_for_the_chunks_on_its_ray(user, tmp_path):
+    ids = np.full((16, 64, 64), 5, "u4")
+    path = write_zarr(tmp_path / "a.zarr", "labels", ids, chunks=(4, 16, 16))
+    (layer,) = user.viewer.open(str(path), plugin="napari-volio")
+    settled(user.qtbot, user.viewer)
+    scheduler().wait_until_idle()
+    cache.clear()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scheduler(), "request", lambda client, requests: None)
+        user.viewer.dims.ndisplay = 3
+        value = layer.get_value((8, 20, 20), view_direction=(1, 0, 0), dims_displayed=[0, 1, 2])
+    assert value == 5 and 0 < cache.used < ids.nbytes / 8
+
+
+def test_a_screenshot_straight_after_rolling_the_axes(user, tmp_path, monkeypatch, spots):
+    open_in_3d(user, tmp_path, monkeypatch, spots, "raw", contrast_limits=(0, 255))
+    user.viewer.dims.order = (2, 0, 1)
+    at_once = user.viewer.screenshot(flash=False)
+    user.qtbot.wait(200)
+    assert at_once[..., :3].any()
+    assert share_unlike(at_once, user.viewer.screenshot(flash=False)) < 0.001
 
 
 def test_a_damaged_chunk_is_a_cage(user, tmp_path):

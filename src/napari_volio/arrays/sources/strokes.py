@@ -8,11 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from napari_volio.arrays.boxes import Box, Index, Shape, cell_box, clip_shape, cut_into_cells
+from napari_volio.arrays.boxes import (
+    Box,
+    Index,
+    Shape,
+    clip_shape,
+    cut_into_cells,
+    shifted,
+    start_of,
+)
 from napari_volio.arrays.sources.base import Peek, Source, Voxels
 from napari_volio.arrays.sources.wrappers import Overlay
 from napari_volio.arrays.threads import Task
@@ -22,17 +31,23 @@ Points = tuple[Voxels, ...]  # an array of indices for each axis, all of one sha
 _TILE_SIDE = 128
 
 
-class Painted(Overlay):
-    """A source with some of its tiles replaced by edited copies. `with_strokes` makes one.
+class _Tile(NamedTuple):
+    values: Voxels
+    is_painted: NDArray[np.bool_]
 
-    It never changes. An edit gives a new one, so that earlier slices and copies keep their voxels.
+
+class Painted(Overlay):
+    """A source with some of its voxels painted over. `with_strokes` makes one.
+
+    Its strokes never change. An edit gives a new one, so that earlier slices and copies keep their
+    voxels. All voxels that are not painted are those of the base, also after a write to that.
 
     Parameters
     ----------
     base
         The voxels under the strokes.
     tiles
-        The edited tiles, by their position in the grid of tiles.
+        The tiles that have painted voxels, by their position in the grid of tiles.
 
     Attributes
     ----------
@@ -42,7 +57,7 @@ class Painted(Overlay):
 
     why_read_only = "Brush strokes are held in memory, so export the layer to store them"
 
-    def __init__(self, base: Source, tiles: Mapping[Index, Voxels]):
+    def __init__(self, base: Source, tiles: Mapping[Index, _Tile]):
         super().__init__(base)
         self.tiles = tiles
         tile_shape = [_TILE_SIDE if axis >= base.ndim - 2 else 1 for axis in range(base.ndim)]
@@ -61,8 +76,8 @@ class Painted(Overlay):
 
     def _lay_tiles_over(self, box: Box, out: Voxels) -> None:
         for index, in_tile, in_box in cut_into_cells(box, self.tile_shape):
-            if index in self.tiles:
-                out[in_box] = self.tiles[index][in_tile]
+            if tile := self.tiles.get(index):
+                np.copyto(out[in_box], tile.values[in_tile], where=tile.is_painted[in_tile])
 
 
 def with_strokes(source: Source, strokes: Iterable[tuple[Box, Voxels]]) -> Painted:
@@ -78,18 +93,22 @@ def with_strokes(source: Source, strokes: Iterable[tuple[Box, Voxels]]) -> Paint
     Returns
     -------
     Painted
-        It holds a copy only of those tiles that a stroke has changed.
+        A voxel that is given the value that it has underneath, as by undo, is no longer painted.
     """
     before = source if isinstance(source, Painted) else Painted(source, {})
     tiles = dict(before.tiles)
-    after = Painted(before.base, tiles)  # it shares `tiles`, so each stroke sees those before it
+    shape = before.tile_shape
+    unpainted = _Tile(np.zeros(shape, source.dtype), np.zeros(shape, bool))
     for box, values in strokes:
-        for index, in_tile, in_box in cut_into_cells(box, after.tile_shape):
-            tile = after.read(cell_box(index, after.tile_shape, after.shape), cached=True)
-            if not np.array_equal(tile[in_tile], values[in_box]):
-                tile[in_tile] = values[in_box]
-                tiles[index] = tile
-    return after
+        for index, in_tile, in_box in cut_into_cells(box, shape):
+            underneath = before.base.read(shifted(in_box, start_of(box)), cached=True)
+            old = tiles.pop(index, unpainted)
+            new = _Tile(old.values.copy(), old.is_painted.copy())
+            new.values[in_tile] = values[in_box]
+            new.is_painted[in_tile] = values[in_box] != underneath
+            if new.is_painted.any():
+                tiles[index] = new
+    return Painted(before.base, tiles)
 
 
 def parse_points(key: Any, shape: Shape) -> Points | None:

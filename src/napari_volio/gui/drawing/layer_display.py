@@ -165,6 +165,8 @@ class LayerDisplay:
         self._is_waiting = False
         if not self._is_shown():
             return
+        if screen.is_taking_screenshot and self._hook.is_request_open:
+            self._slice_again()  # an asynchronous slice would come only after the screenshot
         view = self._view() if is_first_drawing or self.layer.multiscale else None
         if is_first_drawing and view is not None and screen.is_fitted_to(self):
             view = self._zoomed_to_what_is_affordable(screen, view)
@@ -176,6 +178,9 @@ class LayerDisplay:
         if screen.is_taking_screenshot:
             self.follow_writes()
             self._finish()
+        frame = self.viewport.frame
+        if frame is not None and frame.failures and frame.hatch_again(self._stripes()):
+            self._presenter.redraw_changed_voxels()
 
     def follow_writes(self) -> None:
         """Show the new voxels if the volume has been written to. The window calls this often."""

@@ -37,6 +37,7 @@ _RESPONSE = "napari.layers._scalar_field._slice:_ScalarFieldSliceResponse"
 _IMAGE_VIEW = "napari.layers._scalar_field._slice:_ScalarFieldView"
 _NEXT_ID = "napari.layers.base._slice:_next_request_id"
 _CHOOSE_LEVEL = "napari.layers.utils.layer_utils:compute_multiscale_level"
+_DATA_RANGE = "napari.layers.utils.layer_utils:calc_data_range"
 
 # Each function or class, with the parameters that it must have and that we rely on.
 _CALLABLES = {
@@ -52,6 +53,7 @@ _CALLABLES = {
     _IMAGE_VIEW: "raw view",
     _NEXT_ID: "",
     _CHOOSE_LEVEL: "requested_shape shape_threshold downsample_factors",
+    _DATA_RANGE: "data rgb dtype",
     "napari.layers:Image._slice_dims": "self dims force",
     "napari.layers:Image._update_level_and_corners": (
         "self data_bbox_int shape_threshold displayed_axes"
@@ -354,7 +356,7 @@ class LayerHook:
             for name in ("paint", "paint_polygon", "fill", "data_setitem"):
                 self._replace(layer, name, self._on_exact_slice)
         else:
-            self._replace(layer, "_calc_data_range", self._on_exact_slice)
+            self._replace(layer, "_calc_data_range", self._calc_data_range)
 
     @property
     def to_world(self) -> NDArray[np.float64]:
@@ -476,6 +478,15 @@ class LayerHook:
     def _on_exact_slice(self, stock: Any, *arguments: Any, **options: Any) -> Any:
         self._display.make_exact()
         return stock(*arguments, **options)
+
+    def _calc_data_range(self, stock: Any, mode: str = "data") -> Any:
+        """Measure the true voxels, and neither a preview nor the hatching of a failed chunk."""
+        self._display.make_exact()
+        frame = self._display.viewport.frame
+        if mode != "slice" or frame is None or not frame.failures:
+            return stock(mode)
+        voxels = frame.readable_voxels()
+        return _resolved(_DATA_RANGE)(voxels) if voxels.size else tuple(self._layer.contrast_limits)
 
     def _without_waiting(self, stock: Any, *arguments: Any, **options: Any) -> Any:
         self._is_for_status.value = True

@@ -85,6 +85,12 @@ class Presenter:
             self._hook.redraw()
         self._redraw_seconds = time.monotonic() - started
 
+    def redraw_changed_voxels(self) -> None:
+        """Draw a finished picture anew, since its frame's voxels have changed."""
+        self._colors.clear()
+        self._shown = None
+        self.redraw(at_once=True)
+
     def catch_up(self, drawing_seconds: float) -> None:
         """Do the next small piece of work toward the final picture, if it is due.
 
@@ -139,7 +145,7 @@ class Presenter:
             if self._is_labels and picture.frame.view.is_3d:
                 self._colors[picture.frame] = colors
         is_exact = picture.is_final and picture.frame is self._viewport.frame
-        self._hook.set_picture(picture, colors, is_exact and not picture.frame.failures)
+        self._hook.set_picture(picture, colors, is_exact)
 
     def _is_slow_to_color(self, picture: Picture) -> bool:
         is_large = picture.frame.view.is_3d and picture.voxels.size > _IDS_PER_STEP
