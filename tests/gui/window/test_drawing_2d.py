@@ -209,6 +209,7 @@ def test_automatic_contrast_ignores_hatching_and_leaves_it_visible(user, tmp_pat
     layer.auto_contrast = is_continuous
     jump(user, 2)
     settled(user.qtbot, user.viewer)
+    user.qtbot.waitUntil(lambda: len(user.notifications) == 1)
     if not is_continuous:
         layer.reset_contrast_limits()
     pixels = on_screen(user.viewer)[..., 0]
@@ -467,6 +468,27 @@ def test_a_movie_waits_for_its_frames(user, pyramid, gate, monkeypatch):
     threading.Timer(0.2, gate.hold, ["s0"]).start()
     jump(user, 55)
     assert in_the_middle(user.viewer) == [COARSE + 52] * 3
+
+
+def test_a_movie_asks_for_all_channels_before_it_waits(user, tmp_path, gate, monkeypatch):
+    for name in ("red", "green"):
+        data = planes(FINE + np.arange(32), 32)
+        path = w.write_zarr(tmp_path / f"{name}.zarr", name, data, chunks=(1, 32, 32))
+        add(user.viewer, path, colormap=name, blending="additive", **GREY)
+    settled(user.qtbot, user.viewer)
+    monkeypatch.setattr(napari_private, "is_playing", lambda viewer: True)
+    monkeypatch.setattr("napari_volio.gui.drawing.screen._MOVIE_PATIENCE_SECONDS", 20)
+    asked_together = set()
+
+    def answer_late():
+        asked_together.update(name for name, _ in gate.waiting)
+        gate.open()
+
+    gate.hold("red", "green")
+    threading.Timer(1, answer_late).start()
+    jump(user, 30)
+    assert in_the_middle(user.viewer) == [FINE + 30, FINE + 30, 0]
+    assert len(asked_together) == 2
 
 
 def test_replaced_data_is_left_to_napari(user, tmp_path):

@@ -211,6 +211,12 @@ class LayerDisplay:
             self._follow_brush_strokes()
             self._presenter.catch_up(drawing_seconds)
 
+    def draw_what_has_arrived(self) -> None:
+        """Bring the picture up to date now, whether or not that is due."""
+        if self._is_shown() and self._presenter.is_behind:
+            self._follow_brush_strokes()
+            self._presenter.redraw(at_once=False)
+
     def value_at(self, position: Floats, may_wait: bool) -> Any:
         """Answer for `layer.get_value`.
 

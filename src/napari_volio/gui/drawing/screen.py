@@ -29,7 +29,7 @@ _PATIENCE_SECONDS = 0.02
 _QUICK_READ_BYTES = 16 * MIB
 # Python runs one thread at a time. This pause lets the first requests go out before napari draws.
 _SENDING_SECONDS = 0.016
-_MOVIE_PATIENCE_SECONDS = 0.5  # how much longer a frame is waited for while a slider plays
+_MOVIE_PATIENCE_SECONDS = 0.5  # how long a frame is waited for while a slider plays
 # How much longer a layer's first plane is waited for, if it is quick to read. napari keeps Python
 # busy while it adds a layer, so the loading threads would hardly get to run beside it.
 _FIRST_PLANE_PATIENCE_SECONDS = 0.15
@@ -66,6 +66,7 @@ class Screen:
         self._drawing_began: float | None = None
         self._displays: list[LayerDisplay] = []
         self._patience = _PATIENCE_SECONDS
+        self._is_movie_frame_due = False
         self._busy_since: float | None = None
         self._reported: set[str] = set()
 
@@ -148,6 +149,8 @@ class Screen:
 
     def note_drawing(self) -> None:
         """Note that the window is being drawn, so the user has not been kept waiting."""
+        if self._is_movie_frame_due:
+            self._wait_for_movie_frame()
         if self._drawing_began is None:
             self._drawing_began = time.monotonic()
             scheduler().give_way()
@@ -178,8 +181,7 @@ class Screen:
         scheduler().go_on()
         started = time.monotonic()
         if napari_private.is_playing(self.viewer):
-            # A channel that drops out of a movie for a moment would look like biology.
-            viewport.wait_for_any_level(self._patience + _MOVIE_PATIENCE_SECONDS)
+            self._is_movie_frame_due = True  # it is waited for once all layers have asked for it
         elif frame.level.is_remote:
             frame.done.wait(max(0, min(_SENDING_SECONDS, self._patience)))
         elif is_first and (is_small or is_worth_showing_first(frame)):
@@ -187,6 +189,16 @@ class Screen:
         elif is_small:
             frame.done.wait(max(0, self._patience))
         self._patience -= time.monotonic() - started
+
+    def _wait_for_movie_frame(self) -> None:
+        """Wait for all layers. A channel that drops out for a moment would look like biology."""
+        self._is_movie_frame_due = False
+        scheduler().go_on()
+        give_up_at = time.monotonic() + _MOVIE_PATIENCE_SECONDS
+        for display in self._displays:
+            display.viewport.wait_for_any_level(give_up_at - time.monotonic())
+        for display in list(self._displays):
+            display.draw_what_has_arrived()
 
     def _drawing_ended(self) -> None:
         if self._drawing_began is not None:
