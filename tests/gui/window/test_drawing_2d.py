@@ -486,7 +486,9 @@ def test_a_movie_asks_for_all_channels_before_it_waits(user, tmp_path, gate, mon
 
     gate.hold("red", "green")
     threading.Timer(1, answer_late).start()
-    jump(user, 30)
+    user.viewer.dims.set_current_step(0, 30)
+    # With asynchronous slicing, one layer may get its slice before the other.
+    user.viewer.layers[0].set_view_slice()
     assert in_the_middle(user.viewer) == [FINE + 30, FINE + 30, 0]
     assert len(asked_together) == 2
 

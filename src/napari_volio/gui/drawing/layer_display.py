@@ -165,8 +165,6 @@ class LayerDisplay:
         self._is_waiting = False
         if not self._is_shown():
             return
-        if screen.is_taking_screenshot and self._hook.is_request_open:
-            self._slice_again()  # an asynchronous slice would come only after the screenshot
         view = self._view() if is_first_drawing or self.layer.multiscale else None
         if is_first_drawing and view is not None and screen.is_fitted_to(self):
             view = self._zoomed_to_what_is_affordable(screen, view)
@@ -181,6 +179,11 @@ class LayerDisplay:
         frame = self.viewport.frame
         if frame is not None and frame.failures and frame.hatch_again(self._stripes()):
             self._presenter.redraw_changed_voxels()
+
+    def follow_sliders(self) -> None:
+        """Go to the sliders' slice now, if asynchronous slicing is yet to deliver it."""
+        if self._hook.is_request_open and self._is_shown():
+            self._slice_again()
 
     def follow_writes(self) -> None:
         """Show the new voxels if the volume has been written to. The window calls this often."""

@@ -340,6 +340,7 @@ class LayerHook:
         self._state = state
         self._display = display
         self._slice_input = state._slice_input  # of the latest request
+        self._outdated_input = None  # what the layer keeps until an asynchronous slice has come
         self.is_request_open = False
         self._is_for_status = threading.local()  # napari asks for the status on a thread of its own
 
@@ -435,16 +436,18 @@ class LayerHook:
 
     def _make_async_request(self, stock: Any, dims: Any) -> Any:
         self._display.follow_viewer(dims)
+        self._outdated_input = self._state._slice_input
         return stock(dims)
 
     def _make_request(self, stock: Any, *, slice_input: Any, data_slice: Any, **others: Any) -> Any:
         if not self._display.is_in_charge:
             return stock(slice_input=slice_input, data_slice=data_slice, **others)
-        self._slice_input = slice_input
+        if not (self.is_request_open and slice_input is self._outdated_input):
+            self._slice_input = slice_input
+            spans = self._spans(slice_input, data_slice)
+            displayed = tuple(map(int, slice_input.displayed))
+            self._display.note_slice(Slice(spans, displayed, slice_input.ndisplay == 3))
         self.is_request_open = True
-        spans = self._spans(slice_input, data_slice)
-        displayed = tuple(map(int, slice_input.displayed))
-        self._display.note_slice(Slice(spans, displayed, slice_input.ndisplay == 3))
         number = _resolved(_NEXT_ID)()
         return _Ticket(number, number)
 

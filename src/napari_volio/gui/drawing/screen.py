@@ -149,6 +149,9 @@ class Screen:
 
     def note_drawing(self) -> None:
         """Note that the window is being drawn, so the user has not been kept waiting."""
+        if self.is_taking_screenshot or self._is_movie_frame_due:
+            for display in list(self._displays):
+                display.follow_sliders()  # or one could still show the plane from before
         if self._is_movie_frame_due:
             self._wait_for_movie_frame()
         if self._drawing_began is None:
