@@ -218,12 +218,12 @@ class Frame:
             self.done.set()
 
     def readable_voxels(self) -> Voxels:
-        """Leave out the parts that could not be read.
+        """Collect the voxels outside the parts that could not be read.
 
         Returns
         -------
         ndarray
-            All other values, in one row.
+            Their values, in one row.
         """
         is_readable = np.ones(self.voxels.shape, bool)
         for failure in self.failures:

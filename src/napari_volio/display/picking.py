@@ -102,7 +102,8 @@ def values_along(
     choice = choose(levels, around_ray) if may_wait else None
     if choice is None:
         return None
-    # A single level is always chosen whole, since it is drawn that way.
-    frame = Frame(levels[choice.number], inside if len(levels) == 1 else choice.box, around_ray)
+    # `choose` takes all of a layer that has only one level, which is more than the ray needs.
+    box_to_read = inside if len(levels) == 1 else choice.box
+    frame = Frame(levels[choice.number], box_to_read, around_ray)
     frame.load_now()
     return Picture(frame, frame.voxels).along_ray(*ends)

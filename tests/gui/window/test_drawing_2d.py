@@ -39,6 +39,14 @@ def pyramid(tmp_path):
     return w.write_pyramid(tmp_path / "a.zarr", levels, [(1, 1, 1), (4, 4, 4)], (2, 32, 32))
 
 
+def damage_chunk(folder, key):
+    """Overwrite one chunk, whether the parts of its key are joined by dots or by slashes."""
+    (chunk,) = [
+        file for file in folder.rglob("*") if file.as_posix().replace("/", ".").endswith(key)
+    ]
+    chunk.write_bytes(b"nonsense")
+
+
 def jump(user, z, axis=0):
     user.viewer.dims.set_current_step(axis, z)
     user.qtbot.waitUntil(lambda: all(layer.loaded for layer in user.viewer.layers))
@@ -182,8 +190,7 @@ def test_ending_while_chunks_load(qtbot, pyramid, gate, reads, end):
 
 def test_a_damaged_chunk_is_hatched_and_reported_once(user, tmp_path):
     path = w.write_zarr(tmp_path / "a.zarr", "a", planes([90] * 4, 192), chunks=(4, 64, 64))
-    (chunk,) = [file for file in (path / "a").rglob("*") if file.as_posix()[-5::2] == "011"]
-    chunk.write_bytes(b"nonsense")
+    damage_chunk(path / "a", "0.1.1")
     layer = add(user.viewer, path, **GREY)
     for z in (1, 2, 3):
         jump(user, z)
@@ -203,8 +210,7 @@ def test_a_damaged_chunk_is_hatched_and_reported_once(user, tmp_path):
 def test_automatic_contrast_ignores_hatching_and_leaves_it_visible(user, tmp_path, is_continuous):
     data = planes([0, 0, 6000], 192, "u2") + np.arange(192, dtype="u2")
     path = w.write_zarr(tmp_path / "a.zarr", "a", data, chunks=(1, 64, 64))
-    (chunk,) = [file for file in (path / "a").rglob("*") if file.as_posix()[-5::2] == "211"]
-    chunk.write_bytes(b"nonsense")
+    damage_chunk(path / "a", "2.1.1")
     layer = add(user.viewer, path, contrast_limits=(0, 191))
     layer.auto_contrast = is_continuous
     jump(user, 2)

@@ -140,7 +140,7 @@ def test_a_pick_waits_only_for_the_chunks_on_its_ray(user, tmp_path):
     settled(user.qtbot, user.viewer)
     scheduler().wait_until_idle()
     cache.clear()
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch:  # so that only the pick loads chunks
         patch.setattr(scheduler(), "request", lambda client, requests: None)
         user.viewer.dims.ndisplay = 3
         value = layer.get_value((8, 20, 20), view_direction=(1, 0, 0), dims_displayed=[0, 1, 2])

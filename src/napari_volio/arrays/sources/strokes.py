@@ -32,6 +32,8 @@ _TILE_SIDE = 128
 
 
 class _Tile(NamedTuple):
+    """The strokes in one tile. Its values count only where it is painted."""
+
     values: Voxels
     is_painted: NDArray[np.bool_]
 
@@ -93,7 +95,7 @@ def with_strokes(source: Source, strokes: Iterable[tuple[Box, Voxels]]) -> Paint
     Returns
     -------
     Painted
-        A voxel that is given the value that it has underneath, as by undo, is no longer painted.
+        Voxels that are set back to the base's value, as undo does, no longer count as painted.
     """
     before = source if isinstance(source, Painted) else Painted(source, {})
     tiles = dict(before.tiles)

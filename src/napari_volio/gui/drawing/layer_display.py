@@ -160,7 +160,7 @@ class LayerDisplay:
         screen = self._screen
         if screen is None:
             return
-        screen.note_drawing()
+        screen.prepare_for_drawing()
         is_first_drawing = self._is_waiting
         self._is_waiting = False
         if not self._is_shown():

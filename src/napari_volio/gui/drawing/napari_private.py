@@ -340,7 +340,7 @@ class LayerHook:
         self._state = state
         self._display = display
         self._slice_input = state._slice_input  # of the latest request
-        self._outdated_input = None  # what the layer keeps until an asynchronous slice has come
+        self._outdated_input = None  # the sliders as they stood before an asynchronous request
         self.is_request_open = False
         self._is_for_status = threading.local()  # napari asks for the status on a thread of its own
 
@@ -442,7 +442,9 @@ class LayerHook:
     def _make_request(self, stock: Any, *, slice_input: Any, data_slice: Any, **others: Any) -> Any:
         if not self._display.is_in_charge:
             return stock(slice_input=slice_input, data_slice=data_slice, **others)
-        if not (self.is_request_open and slice_input is self._outdated_input):
+        # While an asynchronous slice is under way, `layer.set_view_slice` asks for the old one.
+        is_outdated = self.is_request_open and slice_input is self._outdated_input
+        if not is_outdated:
             self._slice_input = slice_input
             spans = self._spans(slice_input, data_slice)
             displayed = tuple(map(int, slice_input.displayed))
@@ -489,7 +491,9 @@ class LayerHook:
         if mode != "slice" or frame is None or not frame.failures:
             return stock(mode)
         voxels = frame.readable_voxels()
-        return _resolved(_DATA_RANGE)(voxels) if voxels.size else tuple(self._layer.contrast_limits)
+        if voxels.size == 0:
+            return tuple(self._layer.contrast_limits)
+        return _resolved(_DATA_RANGE)(voxels)
 
     def _without_waiting(self, stock: Any, *arguments: Any, **options: Any) -> Any:
         self._is_for_status.value = True

@@ -88,7 +88,7 @@ class Presenter:
     def redraw_changed_voxels(self) -> None:
         """Draw a finished picture anew, since its frame's voxels have changed."""
         self._colors.clear()
-        self._shown = None
+        self._shown = None  # or it would count as being on screen already
         self.redraw(at_once=True)
 
     def catch_up(self, drawing_seconds: float) -> None:

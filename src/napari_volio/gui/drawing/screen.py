@@ -147,11 +147,15 @@ class Screen:
             other.viewport.frame for other in self._displays
         )
 
-    def note_drawing(self) -> None:
-        """Note that the window is being drawn, so the user has not been kept waiting."""
+    def prepare_for_drawing(self) -> None:
+        """Get ready for a drawing of the window. Each layer calls this before it is drawn.
+
+        A screenshot or a movie's frame must show all layers at the sliders' plane. Loading gives
+        way to the drawing, and the layers' shared time for brief waits starts afresh.
+        """
         if self.is_taking_screenshot or self._is_movie_frame_due:
             for display in list(self._displays):
-                display.follow_sliders()  # or one could still show the plane from before
+                display.follow_sliders()
         if self._is_movie_frame_due:
             self._wait_for_movie_frame()
         if self._drawing_began is None:
